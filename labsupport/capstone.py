@@ -2,13 +2,14 @@
 
 from redis import Redis
 
+from labsupport.display.card import sentence, shell, show
 from labsupport.lab import Lab
 from labsupport.sale.checkout import Checkout
 from labsupport.sale.outcome import Outcome
 from labsupport.sale.plan import GALE, STORM, Sale, Trouble
 from labsupport.sale.replay import replay
 from labsupport.sale.shortcuts import SAFEGUARDS, without
-from labsupport.views.card import sentence, shell, show, table
+from labsupport.views.card import table
 from labsupport.views.dashboard import audit_card, dashboard, evidence, live, recording
 from labsupport.views.waiting import progress_bar
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from labsupport import backends, paths
+from labsupport import backends
+from labsupport.checking.course import INSTALLED
 from labsupport.errors import LabError
 
 MY_COURSE = "my-course"
@@ -88,7 +89,7 @@ def doctor() -> None:
 
 
 @main.command()
-@click.argument("folder", metavar="[DIR]", type=EXISTING, default=paths.NOTEBOOKS)
+@click.argument("folder", metavar="[DIR]", type=EXISTING, default=INSTALLED)
 @click.option(
     "--junit",
     "--junitxml",
@@ -139,7 +140,7 @@ def grade(folder: Path, out: Path, jobs: int | None, timeout: int) -> None:
 
 @main.command()
 @click.argument("folder", metavar="DIR", type=FOLDER)
-@click.option("--from", "source", type=EXISTING, default=paths.NOTEBOOKS, help="An edited course.")
+@click.option("--from", "source", type=EXISTING, default=INSTALLED, help="An edited course.")
 @jobs_option
 def export(folder: Path, source: Path, jobs: int | None) -> None:
     """Write solved notebooks, HTML handouts and slides to DIR."""

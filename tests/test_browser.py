@@ -5,7 +5,7 @@ import http.client
 import pytest
 from playwright.sync_api import expect
 
-from labsupport.scratch import SLOW
+from labsupport.lab.scratch import SLOW
 from tests.jupyterlab import CHROMIUM, choose_from_menu, jupyterlab, run_all
 from tests.kernels import START
 

@@ -11,7 +11,7 @@ import pytest
 
 import labsupport
 from labsupport import LabError, wait_until
-from labsupport.exercises.l04_races_and_transactions import TAKE, take
+from notebooks.checks.l04_races_and_transactions import TAKE, take
 from tests.kernels import START, kernel
 
 LOCK = threading.Lock()

@@ -9,7 +9,7 @@ import pytest
 
 from labsupport import Lab, LabError
 from labsupport.backends import find_binary
-from labsupport.views.console import converse
+from labsupport.lab.console import converse
 
 # Every version must answer alike. Redis 7.0 prints a score of 0.1 with 17 digits, unlike 8.0.
 TOUR = r"""

@@ -4,8 +4,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from labsupport.checking.course import DATA
 from labsupport.orders import read_orders
-from labsupport.paths import DATA
 
 GENERATOR = Path(__file__).parents[1] / "tools" / "make_data.py"
 

@@ -6,13 +6,13 @@ from collections import Counter
 import pytest
 
 import labsupport
+from labsupport.checking.course import Course
 from labsupport.classroom.cells import answer_cells, course_notebooks, read
-from labsupport.exercises import lessons
 from labsupport.lab import running
 from labsupport.recipes import lock
 from tests.answers import all_answers
 
-IDS = [exercise.id for lesson in lessons() for exercise in lesson.exercises]
+IDS = [exercise.id for lesson in Course().lessons() for exercise in lesson.exercises]
 STARTERS = {id: cell.source for path in course_notebooks() for id, cell in answer_cells(read(path))}
 
 
@@ -79,5 +79,5 @@ def test_a_needless_lock_passes_where_the_answer_is_its_own_rival(lab, id):
 
 
 def test_ids_are_unique():
-    ids = IDS + [question.id for lesson in lessons() for question in lesson.questions]
+    ids = IDS + [question.id for lesson in Course().lessons() for question in lesson.questions]
     assert len(ids) == len(set(ids))

@@ -54,7 +54,9 @@ def test_start_and_verify_work_once_installed(source, tmp_path, monkeypatch):
     python = shutil.which("python", path=places["scripts"])
     run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", source(tmp_path), cwd=home)
 
-    where = run(python, "-c", "from labsupport.paths import *; print(DATA)", cwd=home).strip()
+    where = run(
+        python, "-c", "from labsupport.checking.course import *; print(DATA)", cwd=home
+    ).strip()
     assert Path(where).is_relative_to(home.resolve()) and Path(where, "orders.csv").exists()
     command = shutil.which("labsupport", path=places["scripts"])
     with serving(tmp_path, [command]):

@@ -4,9 +4,9 @@ from functools import partial
 import pytest
 import redis
 
+from labsupport.display import keys
+from labsupport.display.keys import MOST, KeyBrowser
 from labsupport.race.snapshot import read_keys
-from labsupport.views import keys
-from labsupport.views.keys import MOST, KeyBrowser
 
 
 @pytest.fixture

@@ -11,16 +11,20 @@ import labsupport
 PACKAGE = Path(labsupport.__file__).parent
 LAYERS = [  # a part may import only from the lines below its own
     "__main__ __init__",
+    # content
+    "capstone topologies",
+    "views",
+    "sale demos",
+    "orders recipes",
+    # machinery
     "cli",
-    "classroom capstone topologies",
+    "classroom",
     "lab",
-    "advice magics practice",
-    "scratch",
-    "clients exercises views",
-    "sale",
-    "checking orders",
-    "backends race recipes",
-    "errors paths",
+    "display",
+    "checking",
+    "race",
+    "backends",
+    "errors",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 

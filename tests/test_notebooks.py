@@ -9,12 +9,11 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 from nbclient import NotebookClient
 
-from labsupport import paths
+from labsupport.checking.course import INSTALLED, Course
 from labsupport.classroom.cells import answer_cells, course_notebooks, read, solved
-from labsupport.exercises import lessons
-from labsupport.magics import gate_of
+from labsupport.lab.magics import gate_of
 
-LESSONS = {lesson.notebook: lesson for lesson in lessons()}
+LESSONS = {lesson.notebook: lesson for lesson in Course().lessons()}
 each_notebook = pytest.mark.parametrize("path", course_notebooks(), ids=lambda path: path.stem)
 
 
@@ -106,4 +105,4 @@ def test_links_between_lessons_lead_somewhere(path):
     prose = "\n".join(cell.source for cell in read(path).cells if cell.cell_type == "markdown")
     assert "https://redis.io/docs/" in prose
     for name in re.findall(r"\]\((\w+\.ipynb)\)", prose):
-        assert (paths.NOTEBOOKS / name).exists()
+        assert (INSTALLED / name).exists()

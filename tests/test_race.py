@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from labsupport import LabError, pause
 from labsupport.checking import Exercise
-from labsupport.practice import Practice
+from labsupport.lab.practice import Practice
 from labsupport.race import Race
 from labsupport.race.blame import their_line
 from labsupport.race.model import Move, Step

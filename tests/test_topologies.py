@@ -11,10 +11,11 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell
 from redis.crc import key_slot
 
-from labsupport import paths, topologies, wait_until
+from labsupport import topologies, wait_until
+from labsupport.checking.course import INSTALLED
 from labsupport.classroom.cells import read
-from labsupport.exercises.l16_beyond_one_server import MIXED, get_many, take_once
 from labsupport.views.slots import slot_map, split_at_tag
+from notebooks.checks.l16_beyond_one_server import MIXED, get_many, take_once
 
 ODD_KEYS = ["plain", "a{b}c", "a{b}{c}", "a{}{c}", "a{{b}}", "a}b{c", "a}{b}", "{é}", "a{b"]
 CENSUS = """
@@ -39,7 +40,7 @@ def is_running(pid):
 
 @pytest.mark.real
 def test_nothing_that_the_lesson_launches_outlives_a_killed_kernel(tmp_path):
-    notebook = read(paths.NOTEBOOKS / "16_beyond_one_server.ipynb")
+    notebook = read(INSTALLED / "16_beyond_one_server.ipynb")
     notebook.cells.append(new_code_cell(CENSUS))
     client = NotebookClient(notebook, timeout=60)
     with client.setup_kernel(cwd=tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 class Progress:
-    def __init__(self, beside: str) -> None:
+    def __init__(self, beside: Path) -> None:
         chosen = os.environ.get("LABSUPPORT_PROGRESS_DIR")
         self.folder = Path(chosen or Path(beside, ".progress")).absolute()
 

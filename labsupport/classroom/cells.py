@@ -7,17 +7,16 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from labsupport import paths
+from labsupport.checking.course import INSTALLED, Course
 from labsupport.checking.source import source_of
 from labsupport.errors import LabError
-from labsupport.exercises import find_exercise
 
 ANSWER_TAG = "answer:"  # followed by the exercise's id
 MOST_MEGABYTES = 100
 
 
 def course_notebooks() -> list[Path]:
-    return sorted(paths.NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))
+    return sorted(INSTALLED.glob("[0-9][0-9]_*.ipynb"))
 
 
 def notebooks_in(folder: Path) -> list[Path]:
@@ -59,5 +58,5 @@ def solved(notebook: NotebookNode) -> NotebookNode:
     """A copy with each solution pasted in."""
     notebook = deepcopy(notebook)
     for exercise_id, cell in answer_cells(notebook):
-        cell.source = source_of(find_exercise(exercise_id).reference)
+        cell.source = source_of(Course().exercise(exercise_id).reference)
     return notebook

@@ -16,7 +16,7 @@ from labsupport.classroom.cells import read, solved
 from labsupport.classroom.kernel import fill_in_outputs
 from labsupport.classroom.workbook import back_up
 from labsupport.errors import LabError
-from labsupport.magics import gate_of
+from labsupport.lab.magics import gate_of
 
 FOLDERS = ("solved", "handouts", "slides")
 

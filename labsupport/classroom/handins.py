@@ -8,9 +8,9 @@ from pathlib import Path
 from nbformat import NotebookNode
 
 from labsupport.checking import Lesson
+from labsupport.checking.course import Course
 from labsupport.classroom.cells import answer_cells, read
 from labsupport.errors import LabError
-from labsupport.exercises import lessons
 
 LITTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "backups"}
 
@@ -69,7 +69,7 @@ def _lessons_of(notebook: NotebookNode) -> tuple[Lesson, ...]:
     text = "\n".join(cell.source for cell in notebook.cells)
     ids = {exercise_id for exercise_id, _ in answer_cells(notebook)}
     ids |= set(re.findall(r"""exercise\(\s*["']([\w.]+)["']\s*\)""", text))
-    course = list(lessons())
+    course = Course().lessons()
     found = [
         lesson
         for lesson in course
@@ -84,7 +84,7 @@ def _lessons_of(notebook: NotebookNode) -> tuple[Lesson, ...]:
 def _learner(file_name: str, found: tuple[Lesson, ...]) -> str:
     """ "Ana María - 04_races_and_transactions (1).ipynb" is Ana María's."""
     stem = name = re.sub(r"(\.(ipynb|txt|json|pdf|docx?|zip|html|py))+$", "", file_name, flags=re.I)
-    for lesson in found or lessons():
+    for lesson in found or Course().lessons():
         number, topic = lesson.notebook.split("_", 1)
         words = "".join(f"(?:[ _-]{word})?" for word in topic.split("_")[1:])
         named = rf"{number}[ _-]{topic.split('_')[0]}{words}|lesson[ _-]?0?{int(number)}(?!\d)"

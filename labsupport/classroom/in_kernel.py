@@ -6,9 +6,9 @@ from pathlib import Path
 
 from labsupport.checking.source import source_of
 from labsupport.checking.verdict import Verdict
+from labsupport.display.verdict import verdict_card
 from labsupport.lab import running, start
-from labsupport.practice import Practice
-from labsupport.views.verdict import verdict_card
+from labsupport.lab.practice import Practice
 
 BEST_FIRST = ["passed", "failed", "inconclusive", "not_attempted"]
 

@@ -11,7 +11,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
 from nbformat import NotebookNode, from_dict
 
-from labsupport.views.card import WIDGET
+from labsupport.display.card import WIDGET
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -7,5 +7,5 @@ class AdvisingKernels(KernelSpecManager):
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
         spec = super().get_kernel_spec(kernel_name)
         if kernel_name == NATIVE_KERNEL_NAME:
-            spec.argv = [*spec.argv, "--ext=labsupport.advice"]
+            spec.argv = [*spec.argv, "--ext=labsupport.lab.advice"]
         return spec

@@ -10,7 +10,7 @@ from nbformat.v4 import new_code_cell
 from labsupport import backends
 from labsupport.classroom.cells import answer_cells, in_kernel
 from labsupport.errors import LabError
-from labsupport.magics import can_run, gate_of
+from labsupport.lab.magics import can_run, gate_of
 
 GATED, UNRUN = "need a real server, and were not run", "have no stored output to compare with"
 

@@ -38,6 +38,8 @@ def _is_theirs(frame: FrameType) -> bool:
     file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
     if file == "<string>":  # from `exec`, or a method that Python wrote for a class of ours
         return not frame.f_code.co_name.startswith("__") and not module.startswith("namedtuple_")
+    if module.startswith("labsupport_checks"):
+        return False
     return not file.startswith(NOT_THEIRS) and not file.endswith(".pyx")
 
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from labsupport.checking.course import DATA
 from labsupport.errors import LabError
 from labsupport.orders import read_lines, read_orders
-from labsupport.paths import DATA
 from labsupport.recipes.stock import MOST
 from labsupport.sale.shop import Order
 

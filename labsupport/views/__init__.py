@@ -1,1 +1,1 @@
-"""Tables, timelines and widgets. They draw what they are given, and decide nothing."""
+"""The pictures and widgets of single lessons."""

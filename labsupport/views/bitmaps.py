@@ -7,8 +7,9 @@ from functools import partial
 
 import ipywidgets
 
-from labsupport.views.card import Card, sentence, show, table
-from labsupport.views.controls import Panel
+from labsupport.display.card import Card, sentence, show
+from labsupport.display.controls import Panel
+from labsupport.views.card import table
 
 BLUE = "0,114,178"
 

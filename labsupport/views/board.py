@@ -6,8 +6,8 @@ from html import escape
 
 import ipywidgets
 
-from labsupport.views.card import TONES, Card, sentence, show
-from labsupport.views.controls import Panel, button, row
+from labsupport.display.card import TONES, Card, sentence, show
+from labsupport.display.controls import Panel, button, row
 
 Rows = Sequence[tuple[int, str, float]]  # rank, member, score
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from labsupport.views.card import Card
+from labsupport.display.card import Card
 from labsupport.views.plots import figure, picture
 
 

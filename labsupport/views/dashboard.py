@@ -7,11 +7,12 @@ from html import escape
 
 import ipywidgets
 
+from labsupport.display.card import TONES, Card, boxed, sentence, shell, show
+from labsupport.display.controls import Panel, row
 from labsupport.recipes.stock import Level
 from labsupport.sale.audit import Finding
 from labsupport.sale.outcome import Frame
-from labsupport.views.card import TONES, Card, boxed, sentence, shell, show, table
-from labsupport.views.controls import Panel, row
+from labsupport.views.card import table
 
 SOLD, HELD, SHELF = TONES["info"], TONES["warn"], "rgba(128,128,128,.22)"
 FILLS = {

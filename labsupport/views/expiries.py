@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from labsupport.views.card import Card
+from labsupport.display.card import Card
 from labsupport.views.plots import figure, picture
 
 

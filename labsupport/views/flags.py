@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import ipywidgets
 
-from labsupport.views.card import Card, sentence, show, table
-from labsupport.views.controls import Panel, row
+from labsupport.display.card import Card, sentence, show
+from labsupport.display.controls import Panel, row
+from labsupport.views.card import table
 
 Messages = Sequence[tuple[str, str]]  # channel and data
 CHANNELS = {"K": "keyspace channels", "E": "keyevent channels"}

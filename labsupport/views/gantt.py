@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from labsupport.views.card import Card
+from labsupport.display.card import Card
 from labsupport.views.plots import BLUE, GREY, figure, picture
 
 # When it asked, got the lock and finished, in seconds, and what came of it.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
-from labsupport.views.card import Card
+from labsupport.display.card import Card
 from labsupport.views.plots import figure, picture
 
 

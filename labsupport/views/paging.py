@@ -6,10 +6,10 @@ from functools import partial
 import ipywidgets
 from redis import Redis
 
+from labsupport.display.card import Card, sentence, show
+from labsupport.display.controls import Panel, button, row
 from labsupport.recipes import timeline
-from labsupport.views.card import Card, sentence, show
-from labsupport.views.controls import Panel, button, row
-from labsupport.views.tiles import Tile, tiles
+from labsupport.views.card import Tile, tiles
 
 Reader = Callable[[list[int]], list[int]]  # from the posts seen so far to the next page
 OPENING = 9  # posts

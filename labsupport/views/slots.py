@@ -7,8 +7,8 @@ from html import escape
 import ipywidgets
 from redis.crc import key_slot
 
-from labsupport.views.card import MONO, TONES, Card, boxed, sentence, show
-from labsupport.views.controls import Panel, button, row
+from labsupport.display.card import MONO, TONES, Card, boxed, sentence, show
+from labsupport.display.controls import Panel, button, row
 
 MOST = 12  # keys drawn
 GRID = "display:grid;grid-template-columns:minmax(0,2fr) minmax(0,3fr) 10em;gap:0 12px;"

@@ -6,8 +6,8 @@ from html import escape
 
 import ipywidgets
 
-from labsupport.views.card import TONES, Card, sentence, show
-from labsupport.views.controls import Panel, row
+from labsupport.display.card import TONES, Card, sentence, show
+from labsupport.display.controls import Panel, row
 
 Answers = Mapping[str, Sequence[bool]]  # by limiter: whether each call was allowed
 WIDTH, MARGIN, LANE = 720, 16, 76

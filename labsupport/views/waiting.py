@@ -3,39 +3,20 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from labsupport.views.card import sentence, shell, show
+from labsupport.display.card import sentence
+from labsupport.display.progress import passing_bar
 
 T = TypeVar("T")
 
 
 @contextmanager
-def progress_bar(what: str, total: float, after: float = 0) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the amount done. The bar is gone afterwards.
-
-    With `after`, it appears only once that much is done. It then has no text form, so that a busy
-    machine does not change the output that nbval compares.
-    """
-    with ExitStack() as stack:
-
-        @cache
-        def bar() -> Any:
-            import ipywidgets
-
-            made = ipywidgets.FloatProgress(max=total)
-            widget = ipywidgets.HBox([made, ipywidgets.Label(what)])
-            show(None if after else sentence(f"({what})"), widget)
-            stack.callback(setattr, widget.layout, "display", "none")
-            return made
-
-        def advance(done: float) -> None:
-            if shell() and done >= after and abs(done - bar().value) >= total / 100:
-                bar().value = done
-
-        advance(0)
-        yield advance
+def progress_bar(what: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the amount done. The bar is gone afterwards."""
+    with passing_bar(sentence(f"({what})")) as advance:
+        advance(0, what)
+        yield lambda done: advance(done / (total or 1), what)
 
 
 def wait_until(condition: Callable[[], T], seconds: float = 20, showing: str = "") -> T:

@@ -5,8 +5,8 @@ from html import escape
 
 import ipywidgets
 
-from labsupport.views.card import TONES, Card, show
-from labsupport.views.controls import Panel
+from labsupport.display.card import TONES, Card, show
+from labsupport.display.controls import Panel
 
 Click = tuple[int, bool, int]  # its second, whether it got through, and the key's TTL after it
 Lanes = Mapping[str, Sequence[Click]]

@@ -1,19 +1,18 @@
 import os
 import shutil
-from pathlib import Path
 from xml.etree import ElementTree
 
 import nbformat
 import pytest
 
-import labsupport
+from labsupport.checking.course import INSTALLED
 from labsupport.classroom.cells import answer_cells
 
 
 @pytest.fixture
 def verify(cli, lesson, tmp_path):
     def run(*options):
-        (tmp_path / "course").mkdir()
+        (tmp_path / "course").mkdir(exist_ok=True)
         nbformat.write(lesson, tmp_path / "course/00_edited.ipynb")
         return cli("verify", "course", *options)
 
@@ -57,14 +56,11 @@ def test_a_broken_answer_fails_even_without_stored_outputs(verify, lesson):
     assert "FAILED 00_edited.ipynb::solution of start.sell" in done.output
 
 
-def test_a_broken_solution_is_named(verify, tmp_path, monkeypatch):
-    package = shutil.copytree(Path(labsupport.__file__).parent, tmp_path / "edited/labsupport")
-    module = package / "exercises/l00_start_here.py"
+def test_a_broken_solution_is_named(verify, tmp_path):
+    module = shutil.copytree(INSTALLED / "checks", tmp_path / "course/checks") / "l00_start_here.py"
     module.write_text(
         module.read_text().replace("return r.decr(key) >= 0", "return r.decr(key) > 0")
     )
-    monkeypatch.setenv("PYTHONPATH", str(package.parent))
-    (package.parent / "notebooks").mkdir()
     done = verify()
     assert done.returncode == 1
     assert "solution of start.sell" in done.output and "The solution is broken" in done.output

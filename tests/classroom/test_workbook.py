@@ -1,6 +1,7 @@
 import pytest
 
-from labsupport import LabError, paths
+from labsupport import LabError
+from labsupport.checking.course import INSTALLED
 from labsupport.classroom import workbook
 from labsupport.classroom.cells import course_notebooks, read
 
@@ -30,7 +31,7 @@ def test_a_reset_that_cannot_be_done_says_why(cli):
     assert "'99' does not name one lesson" in cli("reset", "99").output
     assert "labsupport start" in cli("reset", "4").output
     with pytest.raises(LabError, match="not a learner's copy"):
-        workbook.reset("4", paths.NOTEBOOKS)
+        workbook.reset("4", INSTALLED)
 
 
 def test_doctor_names_the_back_end(cli, backend):

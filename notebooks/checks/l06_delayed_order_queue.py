@@ -7,10 +7,11 @@ from typing import Any
 from redis import Redis
 
 from labsupport.checking import Exercise, Lesson, Question, expect, under_pressure, yes
-from labsupport.exercises.stock_rules import MUG, stock
 from labsupport.race import Race, Run
 from labsupport.race.blame import brief
 from labsupport.recipes.delay_queue import claim
+
+from .stock_rules import MUG, stock
 
 QUEUE = "shop:deadlines"
 ORDER = "shop:order:1042"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from html import escape
 
 from labsupport.checking.exercise import Lesson
-from labsupport.views.card import Card, sentence, table
+from labsupport.display.card import Card, grid, sentence
 
 
 def course_map(lessons: Sequence[Lesson], passed: Collection[str]) -> Card:
@@ -13,12 +13,12 @@ def course_map(lessons: Sequence[Lesson], passed: Collection[str]) -> Card:
         (
             lesson.notebook[:2],
             lesson.title,
-            lesson.minutes,
+            str(lesson.minutes),
             f"{''.join('○●'[mark] for mark in done)}  {sum(done)} of {len(done)}",
         )
         for lesson, done in zip(lessons, marks, strict=True)
     ]
-    card = table(["", "Lesson", "Minutes", "Exercises passed"], rows)
+    card = grid([["", "Lesson", "Minutes", "Exercises passed"], *rows])
     html = card.html
     for lesson in lessons:
         title = escape(lesson.title, quote=False)

@@ -7,24 +7,26 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import redis
 
-from labsupport import backends, paths
+from labsupport import backends
 from labsupport.backends import Backend, Binary, External, Fake, Server, install_advice
-from labsupport.clients import CLOSED, guarded_pool, losing_a_reply
+from labsupport.checking.course import DATA, Course
+from labsupport.display.card import shell, show
 from labsupport.errors import LabError
+from labsupport.lab.clients import CLOSED, guarded_pool, losing_a_reply
 from labsupport.race import Race, round_trips
 from labsupport.race.model import Command
 from labsupport.race.snapshot import read_keys
 from labsupport.race.wire import Line, TappedPool, on_line
-from labsupport.views.card import shell, show
 
 if TYPE_CHECKING:
     from labsupport.checking.progress import Progress
-    from labsupport.practice import Practice, Trial
-    from labsupport.scratch import Scratch
+    from labsupport.lab.practice import Practice, Trial
+    from labsupport.lab.scratch import Scratch
 
 _current: "Lab | None" = None
 
@@ -47,22 +49,24 @@ def start() -> "Lab":
         _current = Lab(kind, binary)
         _current._settings = settings
     if shell():
-        from labsupport import magics
+        from labsupport.lab import magics
 
         magics.register(_current.redis, kind, _current.can_launch)
-        shell().extension_manager.load_extension("labsupport.advice")
+        shell().extension_manager.load_extension("labsupport.lab.advice")
     print(_current)
     return _current
 
 
 class Lab:
-    data = paths.DATA  # the folder of the shop's CSV files
+    data = DATA  # the folder of the shop's CSV files
 
     def __init__(self, backend: str, binary: Binary) -> None:
         self.backend, self._binary, self._pid = backend, binary, os.getpid()
         self.can_launch = binary.path is not None
         self._settings: tuple[object, ...] = ()
         self._closed = False
+        # A kernel starts in its notebook's folder, and a cell may since have left it.
+        self._course = Course(Path(shell().starting_dir if shell() else "."))
         self._cleanups: dict[str, Callable[[], object]] = {}
         self._pools: weakref.WeakSet[redis.ConnectionPool] = weakref.WeakSet()
         self._practices: dict[str, Practice] = {}
@@ -131,17 +135,14 @@ class Lab:
 
     def exercises(self) -> list[str]:
         """Every exercise id, in course order."""
-        from labsupport.exercises import lessons
-
-        return [exercise.id for lesson in lessons() for exercise in lesson.exercises]
+        return [exercise.id for lesson in self._course.lessons() for exercise in lesson.exercises]
 
     def exercise(self, exercise_id: str) -> "Practice":
-        from labsupport.exercises import find_exercise
-        from labsupport.practice import Practice
+        from labsupport.lab.practice import Practice
 
         self._require_open()
         if exercise_id not in self._practices:
-            exercise = find_exercise(exercise_id)
+            exercise = self._course.exercise(exercise_id)
             self._practices[exercise_id] = Practice(exercise, self._scratch, self._progress())
         return self._practices[exercise_id]
 
@@ -149,7 +150,7 @@ class Lab:
         self, clients: Mapping[str, Callable[[redis.Redis], Any]], title: str = "", **options: Any
     ) -> "Trial":
         """Race any functions of a client. `options` are the fields of `labsupport.race.Race`."""
-        from labsupport.practice import Trial
+        from labsupport.lab.practice import Trial
 
         self._require_open()
         title = title or f"{len(clients)} client{'s' * (len(clients) != 1)}"
@@ -157,29 +158,27 @@ class Lab:
 
     def predict(self, question_id: str) -> None:
         """Ask for a prediction."""
-        from labsupport.exercises import find_question
-        from labsupport.views.question import ask
+        from labsupport.display.question import ask
 
-        ask(find_question(question_id))
+        ask(self._course.question(question_id))
 
     def browse(self, pattern: str = "shop:*") -> None:
         """Show the keys that match, live. An earlier browser stops following them."""
-        from labsupport.views.keys import KeyBrowser
+        from labsupport.display.keys import KeyBrowser
 
         read = partial(read_keys, self.client(decode_responses=False))
         self.on_close("key browser", KeyBrowser(read, pattern).close)
 
     def progress(self) -> None:
         """Show the course map, with the exercises passed so far."""
-        from labsupport.exercises import lessons
-        from labsupport.views.course_map import course_map
+        from labsupport.display.course_map import course_map
 
-        show(course_map(list(lessons()), self._progress().passed()))
+        show(course_map(self._course.lessons(), self._progress().passed()))
 
     def source(self, *things: Any, alone: bool = False) -> None:
         """Show the source of a module, or of functions and all that they use unless `alone`."""
         from labsupport.checking.source import source_of
-        from labsupport.views.verdict import code_card
+        from labsupport.display.verdict import code_card
 
         show(code_card(source_of(*things, alone=alone)))
 
@@ -199,15 +198,14 @@ class Lab:
 
     @cached_property
     def _scratch(self) -> "Scratch":
-        from labsupport.scratch import Scratch
+        from labsupport.lab.scratch import Scratch
 
         return Scratch(self._binary.path)
 
     def _progress(self) -> "Progress":
         from labsupport.checking.progress import Progress
 
-        # A kernel starts in its notebook's folder, and a cell may since have left it.
-        return Progress(shell().starting_dir if shell() else ".")
+        return Progress(self._course.folder)
 
     def _note_load(self, command: Command) -> None:
         self._scratch.note_load(command)

@@ -8,9 +8,10 @@ from redis import Redis
 from redis.crc import key_slot
 
 from labsupport.checking import Exercise, Lesson, Question, expect, expect_ttl, under_pressure, yes
-from labsupport.exercises.stock_rules import MUG, not_oversold, stock, stock_is_never_negative
 from labsupport.race import Race, Run, round_trips
 from labsupport.race.snapshot import as_text
+
+from .stock_rules import MUG, not_oversold, stock, stock_is_never_negative
 
 NORTH_MUG, NORTH_POT = "shop:{north}:stock:mug", "shop:{north}:stock:teapot"
 

@@ -8,11 +8,11 @@ import redis
 
 from labsupport.backends import Fake, Server
 from labsupport.checking.verdict import Verdict, not_passed
-from labsupport.clients import CLOSED
+from labsupport.display.progress import passing_bar
 from labsupport.errors import LabError
+from labsupport.lab.clients import CLOSED
 from labsupport.race.model import Command
 from labsupport.race.stage import CHECK_SECONDS, Stage, Stuck
-from labsupport.views.waiting import progress_bar
 
 T = TypeVar("T")
 SLOW = "Still running. Code that does not end will be stopped."
@@ -42,7 +42,12 @@ class Scratch:
     def do(self, work: Callable[[Stage], T], if_stuck: Callable[..., T], suspect: Any) -> T:
         stage = self._stage()
         try:
-            with progress_bar(SLOW, CHECK_SECONDS, after=1.5) as waited:
+            with passing_bar(None) as advance:
+
+                def waited(seconds: float) -> None:
+                    if seconds > 1.5:
+                        advance(seconds / CHECK_SECONDS, SLOW)
+
                 return stage.supervise(lambda: work(stage), suspect, waited)
         except Stuck as stuck:
             self._discard()

@@ -1,30 +1,19 @@
-"""Commands typed, and replies shown, as in redis-cli."""
+"""The `%%redis` cell: commands typed as in redis-cli."""
 
 import re
 from typing import Any
 
 import redis
 
+from labsupport.display.replies import ESCAPES, Words, name_of, numbered, shown
 from labsupport.errors import LabError
 from labsupport.race.snapshot import as_text
-
-Words = list[bytes]
 
 ENDLESS = {"SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE", "MONITOR", "SYNC", "PSYNC"}
 FOR_EVER = re.compile(
     r"B([LR]POP|ZPOPM..|LMOVE|RPOPLPUSH) .* 0|B[LZ]MPOP 0 .*|XREAD(GROUP)? (.* )?BLOCK 0 .*"
 )
-# redis-py hands over a status and a string alike, and redis-cli quotes only the string.
-STATUS = re.compile(rb"OK|QUEUED|PONG|RESET|Background .* (started|scheduled)")
-GIVES_A_VALUE = set(
-    "GET GETDEL GETEX GETSET GETRANGE SUBSTR HGET HRANDFIELD LPOP RPOP LINDEX LMOVE BLMOVE "
-    "RPOPLPUSH BRPOPLPUSH SPOP SRANDMEMBER ZRANDMEMBER RANDOMKEY ECHO".split()
-)
-REPORT = re.compile(r"(INFO|LOLWUT|CLIENT (LIST|INFO)|(MEMORY|LATENCY) DOCTOR)\b")
 WORD = re.compile(rb"""([^\s"']*+)(?:"((?:\\.|[^"\\])*)"|'((?:\\'|[^'])*+)')?(?:\s+|$)""")
-ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"a": b"\a", b"b": b"\b"}
-SPELT = {byte[0]: "\\" + letter.decode() for letter, byte in ESCAPES.items()}
-SPELT |= {ord('"'): '\\"', ord("\\"): "\\\\"}
 
 
 def converse(pool: redis.ConnectionPool, cell: str) -> None:
@@ -38,14 +27,14 @@ def converse(pool: redis.ConnectionPool, cell: str) -> None:
     try:
         for line, words in commands:
             print(f"> {line}")
-            name, reply = _name(words), _ask(connection, words)
+            name, reply = name_of(words), _ask(connection, words)
             if queued is not None and reply == b"QUEUED":
                 queued.append(words)
                 print("QUEUED")
             elif queued and name == "EXEC" and isinstance(reply, list):
-                print(_numbered(list(map(_shown, reply, queued))))
+                print(numbered(list(map(shown, reply, queued))))
             else:
-                print(_shown(reply, words))
+                print(shown(reply, words))
             if name == "MULTI" and reply == b"OK":
                 queued = []
             elif name in ("EXEC", "DISCARD", "RESET"):
@@ -63,7 +52,7 @@ def _ask(connection: Any, words: Words) -> Any:
     except (redis.ResponseError, redis.AuthenticationError) as error:
         return error
     except redis.TimeoutError:
-        waited = f"{_name(words)} had no reply in {connection.socket_timeout:g} s"
+        waited = f"{name_of(words)} had no reply in {connection.socket_timeout:g} s"
         raise LabError(f"{waited}. Give a blocking command a shorter timeout.") from None
 
 
@@ -78,15 +67,15 @@ def _split(line: str) -> Words:
         double = re.sub(rb"\\(x[0-9a-fA-F]{2}|.)", _unescaped, double)
         words.append(bare + double + single.replace(b"\\'", b"'"))
         rest = rest[found.end() :]
-    if not _name(words).strip():
+    if not name_of(words).strip():
         raise LabError(f"`{line}` does not start with a command. Nothing was sent.")
-    if _name(words) in ENDLESS:
+    if name_of(words) in ENDLESS:
         raise LabError(
-            f"{_name(words)} never ends, so it cannot run here. Use r.pubsub() or r.monitor()."
+            f"{name_of(words)} never ends, so it cannot run here. Use r.pubsub() or r.monitor()."
         )
     if FOR_EVER.fullmatch(as_text(b" ".join(words)).upper()):
         raise LabError(f"`{line}` may wait for ever. Give it a timeout of a second or two.")
-    if _name(words) == "HELLO" and words[1:2] == [b"3"]:
+    if name_of(words) == "HELLO" and words[1:2] == [b"3"]:
         raise LabError("This cell speaks protocol 2 only. Use lab.client(protocol=3).")
     return words
 
@@ -94,39 +83,3 @@ def _split(line: str) -> Words:
 def _unescaped(found: re.Match[bytes]) -> bytes:
     code = found[1]
     return bytes([int(code[1:], 16)]) if code[1:] else ESCAPES.get(code, code)
-
-
-def _name(words: Words) -> str:
-    return as_text(words[0]).upper()
-
-
-def _shown(reply: Any, words: Words) -> str:
-    if isinstance(reply, bytes):
-        name, options = _name(words), [word.upper() for word in words[3:]]
-        value = name in GIVES_A_VALUE or (name == "SET" and b"GET" in options)
-        status = name == "TYPE" or (STATUS.fullmatch(reply) and not value)
-        if status or REPORT.match(as_text(b" ".join(words[:2])).upper()):
-            return as_text(reply).replace("\r\n", "\n").rstrip()
-    return _value(reply)
-
-
-def _value(reply: Any) -> str:
-    match reply:
-        case list():
-            return _numbered(list(map(_value, reply)))
-        case redis.RedisError(status_code=code) if code and not str(reply).startswith(code):
-            return f"(error) {code} {reply}"  # redis-py cuts off the codes that it knows
-        case Exception():
-            return f"(error) {reply}"
-        case int():
-            return f"(integer) {reply}"
-        case None:
-            return "(nil)"
-    spelt = (SPELT.get(b) or (chr(b) if 32 <= b < 127 else f"\\x{b:02x}") for b in reply)
-    return '"' + "".join(spelt) + '"'
-
-
-def _numbered(items: list[str]) -> str:
-    width = len(str(len(items)))
-    items = [item.replace("\n", "\n  " + " " * width) for item in items]
-    return "\n".join(f"{n:>{width}}) {item}" for n, item in enumerate(items, 1)) or "(empty array)"

@@ -6,8 +6,9 @@ from typing import Any
 from redis import Redis
 
 from labsupport.checking import Exercise, Lesson, expect, under_pressure, yes
-from labsupport.exercises.stock_rules import MUG, not_oversold, stock
 from labsupport.race import Race, Run
+
+from .stock_rules import MUG, not_oversold, stock
 
 POT = "shop:stock:teapot"
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from labsupport.display.card import NOTHING, Card, grid, sentence
 from labsupport.race.blame import plainly
 from labsupport.race.model import Command, Run, Step
 from labsupport.race.snapshot import Key, as_text
 from labsupport.race.wire import SCRIPTS, verb
-from labsupport.views.card import NOTHING, Card, sentence, table
 
 # A token of 16 characters may happen to be all digits, and is then left alone like any number.
 # So a token in a lesson's stored output must have 32.
@@ -43,7 +43,7 @@ def timeline(run: Run) -> Card:
         for row in [["", *lanes, *titles], *rows]
     )
     note = sentence(f"The last {len(rows)} steps:" * bool(run.left_out))
-    return note + table(header, rows, mono=True)
+    return note + grid([header, *rows], mono=True)
 
 
 def told(step: Step, run: Run) -> str:

@@ -7,7 +7,9 @@ from typing import Any
 from redis import Redis, WatchError
 
 from labsupport.checking import Exercise, Lesson, Question, expect, under_pressure, yes
-from labsupport.exercises.stock_rules import (
+from labsupport.race import Race, Run
+
+from .stock_rules import (
     MUG,
     VAST,
     expect_stock,
@@ -16,7 +18,6 @@ from labsupport.exercises.stock_rules import (
     stock,
     stock_is_never_negative,
 )
-from labsupport.race import Race, Run
 
 POT = "shop:stock:teapot"
 DEPOT = "shop:depot:mug"

@@ -3,9 +3,9 @@
 import textwrap
 
 from labsupport.checking.verdict import Verdict
+from labsupport.display.card import NOTHING, Card, boxed, sentence, verbatim
+from labsupport.display.timeline import timeline
 from labsupport.race.model import Run
-from labsupport.views.card import NOTHING, Card, boxed, sentence, verbatim
-from labsupport.views.timeline import timeline
 
 LEADS = {
     "passed": ("Passed", "good"),

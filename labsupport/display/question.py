@@ -5,8 +5,8 @@ from functools import partial
 import ipywidgets
 
 from labsupport.checking.exercise import Question
-from labsupport.views.card import Card, boxed, inline, sentence, show
-from labsupport.views.controls import Panel, button, row
+from labsupport.display.card import Card, boxed, inline, sentence, show
+from labsupport.display.controls import Panel, button, row
 
 # The next cell and the text after it would give the answer away. They are blurred until the learner
 # chooses, runs that cell or edits it. Run All therefore blurs nothing.

@@ -8,16 +8,16 @@ from labsupport.checking import Exercise
 from labsupport.checking.progress import Progress
 from labsupport.checking.source import source_of
 from labsupport.checking.verdict import Verdict, judge, judge_race
+from labsupport.display.card import Card, Shown
+from labsupport.display.verdict import hint_card, run_card, solution_card, verdict_card
 from labsupport.errors import LabError
+from labsupport.lab.scratch import Scratch
 from labsupport.race import Race, Run
 from labsupport.race.explore import play
 from labsupport.race.model import Move
-from labsupport.scratch import Scratch
-from labsupport.views.card import Card, Shown
-from labsupport.views.verdict import hint_card, run_card, solution_card, verdict_card
 
 if TYPE_CHECKING:
-    from labsupport.views.stepper import Stepper
+    from labsupport.display.stepper import Stepper
 
 
 class Result(Shown):
@@ -99,7 +99,7 @@ class Trial:
 
     def stepper(self) -> "Stepper":
         """A widget in which you choose each move."""
-        from labsupport.views.stepper import Stepper
+        from labsupport.display.stepper import Stepper
 
         return Stepper(self._race, self._play)
 

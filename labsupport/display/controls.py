@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets
 
-from labsupport.views.card import Card
+from labsupport.display.card import Card
 
 
 def button(label: str, on_click: Callable[[], object], **options: Any) -> ipywidgets.Button:

@@ -9,9 +9,9 @@ from contextlib import suppress
 import ipywidgets
 import redis
 
+from labsupport.display.card import Card, grid, sentence, show
+from labsupport.display.controls import Panel, row
 from labsupport.race.snapshot import Key
-from labsupport.views.card import Card, sentence, show, table
-from labsupport.views.controls import Panel, row
 
 MOST = 50  # keys
 WIDEST = 60  # characters of a name or a value
@@ -23,7 +23,7 @@ def keys_card(keys: Sequence[Key]) -> Card:
         return sentence("No key matches.")
     rows = [(_legible(k.name), k.kind, _legible(k.value), _ttl(k.ttl_ms)) for k in keys[:MOST]]
     more = f"Only {MOST} keys are shown. Narrow the pattern." * (len(keys) > MOST)
-    return sentence(more) + table(["Key", "Type", "Value", "TTL"], rows, mono=True)
+    return sentence(more) + grid([["Key", "Type", "Value", "TTL"], *rows], mono=True)
 
 
 def _legible(text: str) -> str:

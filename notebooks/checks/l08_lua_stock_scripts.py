@@ -10,7 +10,12 @@ from typing import Any
 from redis import Redis
 
 from labsupport.checking import Exercise, Lesson, Question, expect, expect_refusal, yes
-from labsupport.exercises.stock_rules import (
+from labsupport.race import Race, Run, round_trips
+from labsupport.race.blame import brief
+from labsupport.race.wire import verb
+from labsupport.recipes.stock import reserve
+
+from .stock_rules import (
     MUG,
     VAST,
     expect_stock,
@@ -19,10 +24,6 @@ from labsupport.exercises.stock_rules import (
     stock,
     stock_is_never_negative,
 )
-from labsupport.race import Race, Run, round_trips
-from labsupport.race.blame import brief
-from labsupport.race.wire import verb
-from labsupport.recipes.stock import reserve
 
 JUG, TEA, UNKNOWN = "shop:stock:jug", "shop:stock:tea", "shop:stock:unicorn"
 MANY = [f"shop:stock:{number:03}" for number in range(1000)]

@@ -5,11 +5,11 @@ from functools import partial
 
 import ipywidgets
 
+from labsupport.display.card import Card, grid, sentence, show
+from labsupport.display.controls import Panel, button, row
+from labsupport.display.timeline import told
+from labsupport.display.verdict import run_card
 from labsupport.race.model import Move, Race, Run
-from labsupport.views.card import Card, sentence, show, table
-from labsupport.views.controls import Panel, button, row
-from labsupport.views.timeline import told
-from labsupport.views.verdict import run_card
 
 
 class Stepper:
@@ -53,7 +53,7 @@ class Stepper:
         card, upcoming = run_card(self.run), self.run.upcoming
         if upcoming and not self.run.problem:
             header = [f"{name}'s next step" for name in upcoming]
-            card += table(header, [[told(step, self.run) for step in upcoming.values()]], mono=True)
+            card += grid([header, [told(step, self.run) for step in upcoming.values()]], mono=True)
         return card
 
     def _ipython_display_(self) -> None:

@@ -11,37 +11,6 @@ from labsupport.race import Race, Run, round_trips
 from labsupport.race.blame import brief
 from labsupport.recipes.listener import ALL, SETTING, ensure_flags
 
-# The config file of the detective story. It lives here so that no cell gives the culprit away.
-INHERITED_CONF = """
-# Added on Monday, for the basket reminders.
-notify-keyspace-events Ex
-
-# NETWORK
-tcp-backlog 511
-timeout 0
-tcp-keepalive 300
-
-# GENERAL
-loglevel notice
-databases 16
-
-# SNAPSHOTTING
-save ""
-rdbcompression yes
-
-# SLOW LOG
-slowlog-log-slower-than 10000
-slowlog-max-len 128
-
-# EVENT NOTIFICATION
-notify-keyspace-events ""
-
-# ADVANCED CONFIG
-hz 10
-activerehashing yes
-"""
-
-
 # events.parse
 
 

@@ -3,8 +3,8 @@
 import redis
 
 from labsupport.backends.binary import how_to_install
-from labsupport.views.card import boxed, sentence, shell, show
-from labsupport.views.console import converse
+from labsupport.display.card import boxed, sentence, shell, show
+from labsupport.lab.console import converse
 
 GATES = ("real_server", "own_server")
 

@@ -1,0 +1,1 @@
+"""What happens in Redis behind the widget of a lesson. It draws nothing."""

@@ -1,0 +1,33 @@
+"""A bar that shows that a cell has not hung."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+from labsupport.display.card import Card, shell, show
+
+
+@contextmanager
+def passing_bar(text_form: Card | None) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function to call with the share that is done, and a label.
+
+    The bar appears at the first call, and is gone afterwards.
+    """
+    with ExitStack() as stack:
+
+        @cache
+        def parts() -> Any:
+            import ipywidgets
+
+            widget = ipywidgets.HBox([ipywidgets.FloatProgress(max=1), ipywidgets.Label()])
+            show(text_form, widget)
+            stack.callback(setattr, widget.layout, "display", "none")
+            return widget.children
+
+        def advance(share: float, label: str) -> None:
+            if shell():
+                bar, caption = parts()
+                bar.value, caption.value = round(share, 2), label
+
+        yield advance
