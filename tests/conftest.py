@@ -4,12 +4,14 @@ import pytest
 
 import labsupport
 from labsupport.backends import find_binary
+from labsupport.lab import running
 
 BINARY = find_binary()
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "real: needs redis-server 7.0 or later on PATH")
+    config.addinivalue_line("markers", "slow: left out of the quick loop, `-m 'not slow'`")
     # Whatever the shell says, the tests use only servers that they start.
     for name in ("LABSUPPORT_BACKEND", "LABSUPPORT_REDIS_URL"):
         os.environ.pop(name, None)
@@ -45,6 +47,20 @@ def lab(backend):
     """A lab on each back end in turn."""
     with labsupport.start() as lab:
         yield lab
+
+
+@pytest.fixture(scope="module")
+def close_the_last_lab():
+    yield
+    if lab := running():
+        lab.close()
+
+
+@pytest.fixture
+def shared_lab(backend, close_the_last_lab):
+    """One lab serves check after check, as it does a learner."""
+    lab = running()
+    return lab if lab and lab.backend == backend else labsupport.start()
 
 
 @pytest.fixture

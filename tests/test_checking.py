@@ -60,7 +60,7 @@ def test_an_answer_that_never_returns_is_stopped(lab, answer, monkeypatch):
     exercise = lab.exercise("stock.take")
     lab.redis.set("shop:mine", 1)
     with monkeypatch.context() as patch:
-        patch.setattr("labsupport.race.stage.RUN_SECONDS", 1)
+        patch.setattr("labsupport.race.clients.supervisor.STUCK_SECONDS", 1)
         verdict = exercise.check(answer)
     assert verdict.status == "inconclusive" and answer.__name__ in verdict.line
 
@@ -249,12 +249,12 @@ def test_a_transaction_that_could_not_be_sent_leaves_no_watch_behind(lab):
 
 
 PROFILED = """
-import cProfile, time
-import labsupport, labsupport.race.stage
+import cProfile, select
+import labsupport, labsupport.race.clients.supervisor
 
-labsupport.race.stage.RUN_SECONDS = 0.5
+labsupport.race.clients.supervisor.STUCK_SECONDS = 0.5
 with labsupport.start() as lab, cProfile.Profile():
-    print(lab.exercise("stock.take").judge(lambda r, key, quantity: time.sleep(3600)).status)
+    print(lab.exercise("stock.take").judge(lambda *_: select.select([], [], [], 3600)).status)
 """
 
 

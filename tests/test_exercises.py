@@ -1,33 +1,25 @@
 """Every exercise, against its starter, its solution and the answers in tests/answers."""
 
+import inspect
 import time
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-import labsupport
 from labsupport.checking.course import Course
 from labsupport.classroom.cells import answer_cells, course_notebooks, read
-from labsupport.lab import running
+from labsupport.lab.practice import Practice
 from labsupport.recipes import lock
-from tests.answers import all_answers
+from tests.answers import all_answers, ruled_out
 
 IDS = [exercise.id for lesson in Course().lessons() for exercise in lesson.exercises]
 STARTERS = {id: cell.source for path in course_notebooks() for id, cell in answer_cells(read(path))}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def close_the_last_lab():
-    yield
-    if lab := running():
-        lab.close()
-
-
 @pytest.fixture
-def lab(backend):
-    """One lab serves answer after answer, as it does a learner."""
-    lab = running()
-    return lab if lab and lab.backend == backend else labsupport.start()
+def lab(shared_lab):
+    return shared_lab
 
 
 def defined_by(source, exercise):
@@ -52,7 +44,24 @@ def test_the_starter_is_not_attempted_and_the_displayed_solution_passes(lab, id,
 def test_an_answer_gets_its_verdict(lab, answer):
     verdict = lab.exercise(answer.exercise).check(answer.function)
     assert verdict.status == answer.status, verdict
-    assert answer.says in verdict.message
+    assert answer.says in verdict.message and verdict.rule == answer.rule
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("id", IDS)
+def test_each_scenario_catches_a_wrong_answer_that_no_other_does(lab, id):
+    exercise = Course().exercise(id)
+
+    def passes(answer, *scenarios):
+        practice = Practice(replace(exercise, scenarios=scenarios), lab._scratch, None)
+        return bool(practice.judge(answer.function))
+
+    idle = list(exercise.scenarios)
+    for answer in (a for a in all_answers() if a.exercise == id and a.status == "failed"):
+        catchers = (scenario for scenario in exercise.scenarios if not passes(answer, scenario))
+        if (first := next(catchers)) in idle and not next(catchers, None):
+            idle.remove(first)
+    assert [scenario.__name__ for scenario in idle] == []
 
 
 @pytest.mark.parametrize("id", IDS)
@@ -61,21 +70,51 @@ def test_each_exercise_has_another_right_answer_and_two_wrong_ones(id):
     assert kinds["passed"] >= 1 and kinds["failed"] >= 2
 
 
-@pytest.mark.parametrize(
-    "id", ["dedupe.count", "limit.fixed", "limit.sliding", "limit.bucket", "sale.admit"]
-)
-def test_a_needless_lock_passes_where_the_answer_is_its_own_rival(lab, id):
-    exercise = lab.exercise(id)
+def under_redis_pys_lock(function, **options):
+    def locked(r, *args, **named):
+        with r.lock("shop:my-lock", timeout=5, **options):
+            return function(r, *args, **named)
 
-    def locked(r, *args):
+    return locked
+
+
+def under_a_lock_with_a_time_limit(function):
+    return under_redis_pys_lock(function, blocking_timeout=10)
+
+
+def under_a_spin_lock(function):
+    def locked(r, *args, **named):
         while not (token := lock.acquire(r, "shop:my-lock", 5000)):
             time.sleep(0.01)
         try:
-            return exercise.reference(r, *args)
+            return function(r, *args, **named)
         finally:
             lock.release(r, "shop:my-lock", token)
 
-    assert (verdict := exercise.check(locked)).status == "passed", verdict
+    return locked
+
+
+def counting_its_calls(function):
+    def counted(r, *args, **named):
+        r.incr("shop:stats:calls")
+        return function(r, *args, **named)
+
+    return counted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "extra",
+    [under_redis_pys_lock, under_a_lock_with_a_time_limit, under_a_spin_lock, counting_its_calls],
+)
+@pytest.mark.parametrize("id", IDS)
+def test_a_needless_extra_passes_unless_the_task_rules_it_out(lab, id, extra):
+    exercise = lab.exercise(id)
+    reference = exercise.reference
+    takes_a_client = next(iter(inspect.signature(reference).parameters), "") == "r"
+    verdict = exercise.judge(extra(reference) if takes_a_client else reference)
+    kind = "counter" if extra is counting_its_calls else "lock"
+    assert verdict.status == ("failed" if (id, kind) in ruled_out() else "passed"), verdict
 
 
 def test_ids_are_unique():

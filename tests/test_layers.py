@@ -10,7 +10,7 @@ import labsupport
 
 PACKAGE = Path(labsupport.__file__).parent
 LAYERS = [  # a part may import only from the lines below its own
-    "__main__ __init__",
+    "__main__ __init__ pytest_plugin",
     # content
     "capstone topologies",
     "views",
@@ -42,7 +42,9 @@ def test_imports_run_one_way():
         for path in PACKAGE.rglob("*.py")
         for part in [path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
         for name in imported_by(path)
-        if name[0] == "labsupport" and name[1] != part and DEPTH[name[1]] <= DEPTH[part]
+        if name[0] == "labsupport"
+        and name[1] not in (part, *labsupport.__all__)
+        and DEPTH[name[1]] <= DEPTH[part]
     ]
     assert upward == []
 

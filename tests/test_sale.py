@@ -6,7 +6,6 @@ import pytest
 
 from labsupport import LabError
 from labsupport.capstone import my_checkout, watch
-from labsupport.sale import faults
 from labsupport.sale.checkout import Checkout
 from labsupport.sale.faults import Workers
 from labsupport.sale.plan import CALM, GALE, STORM, Sale, Trouble, sale_from, shop_sale
@@ -162,9 +161,8 @@ def test_a_mishap_is_explained_and_the_next_replay_works(r, checkout, trouble, e
 
 
 def test_a_loop_that_no_fault_ends_is_stopped(r, monkeypatch):
-    # It is in the first call, so that on a busy machine no other can run out of time before it.
-    monkeypatch.setattr(faults, "CALL_SECONDS", 0.2)
-    with pytest.raises(LabError, match=r"in admit, .* still running .*\n.*r\.get"):
+    monkeypatch.setattr("labsupport.race.server.direct.MOST_STEPS", 500)
+    with pytest.raises(LabError, match=r"in admit, .* still going .*\n.*r\.get"):
         replay(r, SALE.first(1), Checkout(admit=spin), CALM)
 
 

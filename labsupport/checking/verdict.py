@@ -1,20 +1,27 @@
 """Judge an answer or a race, and say in a sentence what was found."""
 
 import inspect
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from labsupport.checking import proof
 from labsupport.checking.exercise import Exercise
-from labsupport.race.blame import brief, raised
+from labsupport.race.blame import brief, name_of
 from labsupport.race.explore import Finding, explore
-from labsupport.race.model import Problem, Race, Run, Status
-from labsupport.race.stage import Stage
-from labsupport.race.story import tell, title_of
+from labsupport.race.model import Race, Run, Status
+from labsupport.race.sandbox import Sandbox
+from labsupport.race.story import tell
+
+# An exercise's answer may wait for a lock of its own, and may give up after a long wait.
+FOR_EXERCISES: dict[str, Any] = {"tries": 3, "may_give_up": True}
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """It is true only if it passed."""
+
     status: Status
     message: str
     detail: str = ""  # the scenario that failed, or all that were passed
@@ -24,62 +31,74 @@ class Verdict:
     printed: str = ""  # by the learner's code, in that order
     orders: int = 0
 
+    def __bool__(self) -> bool:
+        return self.status == "passed"
 
-def judge(stage: Stage, exercise: Exercise, answer: Any) -> Verdict:
+    @property
+    def moves(self) -> list[str]:
+        """The failing order, as `play` takes it."""
+        return [str(move) for move in self.run.moves] if self.run else []
+
+
+def judge(sandbox: Sandbox, exercise: Exercise, answer: Any) -> Verdict:
     if complaint := _misfit(answer, exercise.reference):
         return Verdict("failed", complaint, rule="has the right signature")
-    races: list[Race] = []
     findings: list[Finding] = []
     stories = 0
     for scenario in exercise.scenarios:
         if not inspect.isgeneratorfunction(scenario):
             stories += 1
-            if (run := tell(stage, scenario, answer)).problem:
-                return not_passed(stage, run, f"The rule: {title_of(scenario)}.")
+            if (run := tell(sandbox, scenario, answer)).problem:
+                return not_passed(sandbox, run, f"The rule: {name_of(scenario)}.")
             continue
-        try:
-            races += (found := list(scenario(answer)))
-        except (Exception, SystemExit) as error:
-            return not_passed(stage, Run(stage.r, [], problem=raised(error, "set-up")))
-        for race in found:
-            findings.append(finding := explore(stage, race, skip_twins=True))
+        for race in scenario(answer):
+            findings.append(finding := explore(sandbox, replace(race, **FOR_EXERCISES)))
             if finding.run:
-                return _broken(stage, race, finding)
+                return _broken(sandbox, finding)
     orders = sum(finding.orders for finding in findings)
-    proofs = [f"in {_count(stories, 'test')} with one caller"] if stories else []
-    if races:
-        tried = f"{_all(orders, 'distinct order')} of " * (orders > 1) + _count(len(races), "race")
-        proofs.append(f"in {tried}{_faults(races, findings)}")
-    titles = "; ".join(race.title for race in races)
-    detail = titles and f"The race{'s' * (len(races) > 1)}: {titles}."
-    return Verdict("passed", "it held " + ", and ".join(proofs), detail, orders=orders)
-
-
-def judge_race(stage: Stage, race: Race) -> Verdict:
-    finding = explore(stage, race)
-    if finding.run:
-        return _broken(stage, race, finding)
-    tried = f"{_all(finding.orders, 'order')} of {race.title}{_faults([race], [finding])}"
-    return Verdict("passed", f"it held in {tried}", orders=finding.orders)
-
-
-def _broken(stage: Stage, race: Race, finding: Finding) -> Verdict:
-    run, detail = finding.run, f"The race: {race.title}."
-    assert run
-    # Or it would seem unfair to someone whose very next line puts things right.
-    if race.crashes and run.steps and (who := run.steps[-1].who) in run.upcoming:
-        detail += f" {who} may die before the next step."
-    return not_passed(stage, run, detail, finding.orders)
-
-
-def not_passed(stage: Stage, run: Run, detail: str = "", orders: int = 0) -> Verdict:
-    problem: Problem | None = run.problem
-    assert problem
-    if problem.status == "not_attempted":
-        return Verdict(
-            problem.status, problem.message, "Put your code in its place, and run again."
+    proofs = [f"in {proof.counted(stories, 'test')} with one caller"] if stories else []
+    detail = ""
+    if findings:
+        tried = f"{proof.all_of(orders, 'order')} of " if orders > 1 else ""
+        proofs.append(
+            f"in {tried}{proof.counted(len(findings), 'race')}{proof.including(findings)}"
         )
-    printed = "".join(stage.printed)
+        titles = "; ".join(finding.study.race.title for finding in findings)
+        detail = f"The {'races' if findings[1:] else 'race'}: {titles}. {proof.bounds(findings)}"
+    return Verdict("passed", "it held " + ", and ".join(proofs), detail.strip(), orders=orders)
+
+
+def judge_race(
+    sandbox: Sandbox, race: Race, is_in_the_lesson: Callable[[bytes], object]
+) -> Verdict:
+    finding = explore(sandbox, race)
+    if finding.run:
+        verdict = _broken(sandbox, finding)
+        return replace(verdict, detail=f"{verdict.detail} {proof.carried_over(finding)}".strip())
+    if why := proof.emptiness(finding, is_in_the_lesson):
+        return Verdict("inconclusive", why, rule="can fail", orders=finding.orders)
+    tried = f"{proof.all_of(finding.orders, 'order')} of {race.title}{proof.including([finding])}"
+    return Verdict("passed", f"it held in {tried}", proof.bounds([finding]), orders=finding.orders)
+
+
+def _broken(sandbox: Sandbox, finding: Finding) -> Verdict:
+    run, race = finding.run, finding.study.race
+    assert run
+    detail = f"The race: {race.title}."
+    # Or it would seem unfair to someone whose very next line puts things right.
+    is_mid_call = run.steps and (who := run.steps[-1].who) in run.upcoming
+    broke_always = run.problem and run.problem.rule in map(name_of, race.always)
+    if race.crashes and is_mid_call and broke_always:
+        detail += f" {who} may die before the next step."
+    return not_passed(sandbox, run, detail, finding.orders)
+
+
+def not_passed(sandbox: Sandbox, run: Run, detail: str = "", orders: int = 0) -> Verdict:
+    assert (problem := run.problem)
+    if problem.status == "not_attempted":
+        advice = "Put your code in its place, and run again."
+        return Verdict(problem.status, problem.message, advice)
+    printed = "".join(sandbox.printed)
     return Verdict(
         problem.status, problem.message, detail, problem.rule, problem.line, run, printed, orders
     )
@@ -102,22 +121,3 @@ def _misfit(answer: Any, reference: Any) -> str:
             signature.bind(*arguments)
             return ""
     return f"the check calls {wanted}, but your function takes ({', '.join(signature.parameters)})"
-
-
-def _faults(races: list[Race], findings: list[Finding]) -> str:
-    tried = {
-        "a crash between any two commands": any(race.crashes for race in races),
-        "a lost reply at any step": any(race.lost_replies for race in races),
-        "an expiry at any moment": any(finding.lapsed for finding in findings),
-    }
-    names = [name for name, on in tried.items() if on]
-    listed = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-    return listed and f", including {listed}"
-
-
-def _all(number: int, noun: str) -> str:
-    return {1: f"the only {noun}", 2: f"both {noun}s"}.get(number, f"all {number:,} {noun}s")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

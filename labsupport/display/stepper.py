@@ -16,16 +16,18 @@ class Stepper:
     """Keeps only a list of moves, and replays them at each click: no thread is left waiting."""
 
     def __init__(self, race: Race, play: Callable[[Sequence[Move]], Run]) -> None:
-        self.play = play
+        self.race, self.play = race, play
         self.moves: list[Move] = []
         self.panel = Panel()
-        labels = {"step": "Step {}", "crash": "Crash {}"}
+        labels = {"step": "Step {}"} | ({"crash": "Crash {}"} if race.crashes else {})
         labels |= {"lose": "Lose {}'s reply"} if race.lost_replies else {}
         moves = {Move(k, n): label.format(n) for k, label in labels.items() for n in race.clients}
         moves |= {Move("lapse"): "Let time pass"} if race.lapses else {}
         self.buttons = {
             move: button(
-                label, partial(self.make, move), button_style="primary" * (move[0] == "step")
+                label,
+                partial(self.make, move),
+                button_style="primary" if move.kind == "step" else "",
             )
             for move, label in moves.items()
         }
@@ -44,18 +46,17 @@ class Stepper:
         self.run = run = self.play(moves)
         self.moves = moves
         for move, control in self.buttons.items():
-            possible = run.can_lapse if move.kind == "lapse" else move.who in run.upcoming
-            control.disabled = bool(run.problem or not run.upcoming or not possible)
+            control.disabled = move not in run.possible
         self.undo.disabled = self.reset.disabled = not moves
         self.panel.draw(self.card())
 
     def card(self) -> Card:
-        card, upcoming = run_card(self.run), self.run.upcoming
+        card, upcoming = run_card(self.run, self.race), self.run.upcoming
         if upcoming and not self.run.problem:
             header = [f"{name}'s next step" for name in upcoming]
             card += grid([header, [told(step, self.run) for step in upcoming.values()]], mono=True)
         return card
 
     def _ipython_display_(self) -> None:
-        note = sentence("In JupyterLab, buttons here step each client, crash it, undo and reset.")
+        note = sentence("In JupyterLab, buttons here step each client, undo and reset.")
         show(self.card() + note, self.widget)

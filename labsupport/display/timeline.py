@@ -1,19 +1,14 @@
 """A run as a table: one lane per client, and the keys after each step."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from labsupport.display.card import NOTHING, Card, grid, sentence
 from labsupport.race.blame import plainly
+from labsupport.race.commands import SCRIPTS, TOKEN, verb
 from labsupport.race.model import Command, Run, Step
-from labsupport.race.snapshot import Key, as_text
-from labsupport.race.wire import SCRIPTS, verb
+from labsupport.race.snapshot import Key, as_text, first_few
 
-# A token of 16 characters may happen to be all digits, and is then left alone like any number.
-# So a token in a lesson's stored output must have 32.
-UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-TOKEN = re.compile(rf"\b(?:{UUID}|[0-9a-f]{{32,}}|(?=\d*[a-f])[0-9a-f]{{16,}})\b")
 MISSING = "(missing)"
 MOST_LANES = 4
 MOST_KEY_COLUMNS = 3
@@ -26,7 +21,7 @@ def timeline(run: Run) -> Card:
     for number, step in enumerate(run.steps, run.left_out + 1):
         mine = step.who or lanes[0]
         said = told(step, run) if step.who else f"({step.event})"
-        cells = [step.who, said] if crowded else [said * (lane == mine) for lane in lanes]
+        cells = [step.who, said] if crowded else [said if lane == mine else "" for lane in lanes]
         rows.append([str(number), *cells])
     # Where steps were left out, what they changed is not put down to the first that is shown.
     before = run.steps[0].keys if run.left_out else run.opening
@@ -42,7 +37,7 @@ def timeline(run: Run) -> Card:
         [TOKEN.sub(lambda m: tokens.setdefault(m[0], f"token{len(tokens) + 1}"), c) for c in row]
         for row in [["", *lanes, *titles], *rows]
     )
-    note = sentence(f"The last {len(rows)} steps:" * bool(run.left_out))
+    note = sentence(f"The last {len(rows)} steps:" if run.left_out else "")
     return note + grid([header, *rows], mono=True)
 
 
@@ -53,6 +48,10 @@ def told(step: Step, run: Run) -> str:
     said = [_command(command, script) for command in step.commands]
     if len(said) > 7:
         said[5:-1] = [f"… {len(said) - 6} more"]
+    if step.replies and not said:  # messages
+        return "\n".join(
+            [*(f"receives {_reply(message[-2:])}" for message in step.replies), step.ending]
+        ).strip()
     if step.replies:
         aborted = step.replies[-1] is None and verb(step.commands[-1][0]) == "EXEC"
         reply = "aborted" if aborted else _reply(step.replies[-1])
@@ -61,7 +60,7 @@ def told(step: Step, run: Run) -> str:
 
 
 def _command(command: Command, script: str) -> str:
-    words = [as_text(word) for word in command[:12]] + ["…"] * (len(command) > 12)
+    words = first_few(map(as_text, command), 12)
     if verb(command[0]) in SCRIPTS:
         words[:3] = [script]
     return " ".join(_clip(word, 70) for word in words)
@@ -75,8 +74,8 @@ def _reply(reply: Any) -> str:
     if isinstance(reply, dict):
         reply = [part for pair in reply.items() for part in pair]
     if isinstance(reply, list | tuple):
-        return "[" + ", ".join([*map(_reply, reply[:6]), *["…"] * (len(reply) > 6)]) + "]"
-    if isinstance(reply, str | bytes) and reply != "OK":
+        return "[" + ", ".join(first_few(map(_reply, reply), 6)) + "]"
+    if isinstance(reply, str | bytes) and reply not in ("OK", b"OK"):
         return f'"{_clip(as_text(reply), 70)}"'
     return str(reply)
 
@@ -105,7 +104,7 @@ def _unless_same(value: str, above: str) -> str:
 
 
 def _value(key: Key) -> str:
-    return _clip(key.value, 110) + " (has a TTL)" * (key.ttl_ms >= 0)
+    return _clip(key.value, 110) + (" (has a TTL)" if key.ttl_ms >= 0 else "")
 
 
 def _clip(text: str, most: int) -> str:

@@ -5,7 +5,7 @@ import textwrap
 from labsupport.checking.verdict import Verdict
 from labsupport.display.card import NOTHING, Card, boxed, sentence, verbatim
 from labsupport.display.timeline import timeline
-from labsupport.race.model import Run
+from labsupport.race.model import Race, Run
 
 LEADS = {
     "passed": ("Passed", "good"),
@@ -28,13 +28,14 @@ def verdict_card(verdict: Verdict, failed: str = "Not yet", footer: str = "") ->
     return boxed(card + sentence(footer), tone)
 
 
-def run_card(run: Run) -> Card:
+def run_card(run: Run, race: Race) -> Card:
     """A timeline, and how it ended if it has."""
     if problem := run.problem:
         lead, tone = ("Broken", "bad") if problem.status == "failed" else LEADS[problem.status]
         ending = sentence("", f"{lead}: {_stop(problem.message)}") + verbatim(problem.line)
         return boxed(timeline(run) + ending, tone)
-    ending = NOTHING if run.upcoming else sentence("No rule broke in this order.")
+    is_judged = not run.upcoming and (race.rules or race.always)
+    ending = sentence("No rule broke in this order.") if is_judged else NOTHING
     card = timeline(run) + ending
     return boxed(card, "plain") if card.text else NOTHING
 

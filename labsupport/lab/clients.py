@@ -1,6 +1,8 @@
 """The lesson's clients: plain `redis.Redis`, on connections that keep the back end safe."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import redis
@@ -8,6 +10,8 @@ from redis.exceptions import NoScriptError
 
 from labsupport.backends import Backend
 from labsupport.errors import LabError
+from labsupport.race.clients.connection import UNSEEN
+from labsupport.race.commands import verb
 from labsupport.race.model import Command
 from labsupport.race.snapshot import as_text
 
@@ -22,10 +26,30 @@ class ServerGone(LabError, redis.ConnectionError):
     """The lesson's server does not answer."""
 
 
+_trips: ContextVar[list[Sequence[Command]] | None] = ContextVar("trips", default=None)
+
+
+@contextmanager
+def counting_trips() -> Iterator[list[Sequence[Command]]]:
+    trips: list[Sequence[Command]] = []
+    before = _trips.set(trips)
+    try:
+        yield trips
+    finally:
+        _trips.reset(before)
+
+
+def _note_trip(commands: Sequence[Command]) -> None:
+    """Whether a script has to be loaded depends on earlier cells, so that is left out."""
+    trips = _trips.get()
+    if trips is None or not commands or verb(commands[0][0]) in UNSEEN:
+        return
+    trips.append([tuple(command) for command in commands])
+
+
 def guarded_pool(
     backend: Backend,
     on_load: Callable[[Command], None],
-    kind: type[redis.ConnectionPool],
     options: dict[str, Any],
 ) -> redis.ConnectionPool:
     """`on_load` hears of each script and function that is loaded into the server."""
@@ -37,7 +61,7 @@ def guarded_pool(
         if reason := backend.refusal(words):
             raise Refused(reason)
         if len(words) > 2 and f"{words[0]} {words[1]}".upper() in ("SCRIPT LOAD", "FUNCTION LOAD"):
-            on_load(command)
+            on_load((*map(str.encode, words[:2]), as_text(command[-1]).encode()))
 
     class GuardedConnection(base):
         greeting = False
@@ -52,17 +76,24 @@ def guarded_pool(
         def send_command(self, *args: Any, **kwargs: Any) -> None:
             if not self.greeting:
                 vet(args)
+                _note_trip([args])
             super().send_command(*args, **kwargs)
 
         def pack_commands(self, commands: Sequence[Command]) -> Any:
             commands = list(commands)
-            for command in [] if self.greeting else commands:
-                vet(command)
+            if not self.greeting:
+                for command in commands:
+                    vet(command)
+                _note_trip(commands)
             return super().pack_commands(commands)
 
         def read_response(self, *args: Any, **kwargs: Any) -> Any:
             try:
                 return super().read_response(*args, **kwargs)
+            except NoScriptError:  # It is about to be loaded, and sent again.
+                if (trips := _trips.get()) and len(trips[-1]) == 1:
+                    trips.pop()
+                raise
             except redis.ConnectionError as error:
                 if type(error) is redis.ConnectionError and backend.if_gone:  # it died just now
                     raise ServerGone(f"{backend.if_gone} ({error})") from None
@@ -76,7 +107,10 @@ def guarded_pool(
             except (OSError, redis.ConnectionError):
                 raise ServerGone(backend.if_gone) from None
 
-    return kind(connection_class=GuardedConnection, **options)
+    pool: Any = redis.ConnectionPool(connection_class=GuardedConnection, **options)
+    if "db" in backend.options:  # In a race, an external database stands for database 0.
+        pool.raced_db = 0
+    return pool
 
 
 def losing_a_reply(backend: Backend, to: str) -> type:

@@ -4,8 +4,8 @@ import atexit
 import os
 import secrets
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,11 +17,9 @@ from labsupport.backends import Backend, Binary, External, Fake, Server, install
 from labsupport.checking.course import DATA, Course
 from labsupport.display.card import shell, show
 from labsupport.errors import LabError
-from labsupport.lab.clients import CLOSED, guarded_pool, losing_a_reply
-from labsupport.race import Race, round_trips
-from labsupport.race.model import Command
+from labsupport.lab.clients import CLOSED, counting_trips, guarded_pool, losing_a_reply
+from labsupport.race.model import Command, Race
 from labsupport.race.snapshot import read_keys
-from labsupport.race.wire import Line, TappedPool, on_line
 
 if TYPE_CHECKING:
     from labsupport.checking.progress import Progress
@@ -102,14 +100,9 @@ class Lab:
         """A client that, once, sends this command and loses the connection before the reply."""
         return self.client(connection_class=losing_a_reply(self._server, loses_reply_to), **options)
 
-    @contextmanager
-    def round_trips(self) -> Iterator[list[Sequence[Command]]]:
+    def round_trips(self) -> AbstractContextManager[list[Sequence[Command]]]:
         """Collect the round trips that the lab's clients make in this block and thread."""
-        pool = guarded_pool(self._server, self._note_load, redis.ConnectionPool, {})
-        with ExitStack() as stack:
-            stack.callback(pool.disconnect)
-            stack.enter_context(on_line(Line("", pool, [])))
-            yield stack.enter_context(round_trips())
+        return counting_trips()
 
     def launch(self, config: str = "", name: str = "server", sentinel: bool = False) -> Server:
         """A further real server, from this `redis.conf` text. It replaces any of the same name."""
@@ -153,8 +146,7 @@ class Lab:
         from labsupport.lab.practice import Trial
 
         self._require_open()
-        title = title or f"{len(clients)} client{'s' * (len(clients) != 1)}"
-        return Trial(Race(title, clients, **options), self._scratch)
+        return Trial(Race.of(clients, title, **options), self._scratch, self.redis.exists)
 
     def predict(self, question_id: str) -> None:
         """Ask for a prediction."""
@@ -214,7 +206,7 @@ class Lab:
         self._require_open()
         if self.backend == "external" and "db" in options:
             raise LabError("On an external server the lab keeps to one database. Use lab.spare().")
-        self._pools.add(pool := guarded_pool(self._server, self._note_load, TappedPool, options))
+        self._pools.add(pool := guarded_pool(self._server, self._note_load, options))
         return pool
 
     def _require_open(self) -> None:

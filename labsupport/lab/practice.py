@@ -1,6 +1,6 @@
 """What a learner holds in a cell: an exercise to answer, or a race to try."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,11 @@ from labsupport.checking.source import source_of
 from labsupport.checking.verdict import Verdict, judge, judge_race
 from labsupport.display.card import Card, Shown
 from labsupport.display.verdict import hint_card, run_card, solution_card, verdict_card
-from labsupport.errors import LabError
 from labsupport.lab.scratch import Scratch
 from labsupport.race import Race, Run
-from labsupport.race.explore import play
 from labsupport.race.model import Move
+from labsupport.race.play import play
+from labsupport.race.study import Study
 
 if TYPE_CHECKING:
     from labsupport.display.stepper import Stepper
@@ -26,6 +26,9 @@ class Result(Shown):
     def __init__(self, subject: Verdict | Run, card: Card) -> None:
         self.subject = subject
         super().__init__(card)
+
+    def __bool__(self) -> bool:
+        return bool(self.subject) if isinstance(self.subject, Verdict) else not self.subject.problem
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("subject"), name)
@@ -45,7 +48,7 @@ class Practice:
 
     def judge(self, answer: Any) -> Verdict:
         """The verdict alone: nothing is displayed or saved."""
-        return self._scratch.judge(lambda stage: judge(stage, self._exercise, answer), answer)
+        return self._scratch.judge(lambda box: judge(box, self._exercise, answer), [answer])
 
     def check(self, answer: Any) -> Result:
         """Try `answer` in every scenario, and show what was proved or what broke."""
@@ -75,27 +78,36 @@ class Practice:
 class Trial:
     """A race between any functions. It runs on a scratch server, not among the lesson's keys."""
 
-    def __init__(self, race: Race, scratch: Scratch) -> None:
-        if not race.clients or not all(map(callable, race.clients.values())):
-            raise LabError('A race needs clients by name, such as {"Ana": lambda r: buy(r, key)}.')
-        self._race, self._scratch = race, scratch
-        self._suspect = next(iter(race.clients.values()))
+    def __init__(
+        self,
+        race: Race,
+        scratch: Scratch,
+        is_in_the_lesson: Callable[[bytes], object] = lambda key: False,
+    ) -> None:
+        self._race, self._scratch, self._is_in_the_lesson = race, scratch, is_in_the_lesson
+        self._suspects = [*race.clients.values(), race.setup, *race.rules]
 
     def __repr__(self) -> str:
         return f"A race: {self._race.title}. It has stepper(), play() and check()."
 
+    def judge(self) -> Verdict:
+        """The verdict alone: nothing is displayed."""
+        return self._scratch.judge(
+            lambda box: judge_race(box, self._race, self._is_in_the_lesson), self._suspects
+        )
+
     def check(self) -> Result:
         """Try every order, and show the shortest that breaks a rule."""
-        verdict = self._scratch.judge(lambda stage: judge_race(stage, self._race), self._suspect)
+        verdict = self.judge()
         return Result(verdict, verdict_card(verdict, failed="Broken"))
 
     def play(self, *moves: str, quiet: bool = False) -> Result | Run:
-        """Show one order. A move is "Ana", "crash Ana", "lose Ana" or "lapse".
+        """Show one order. A move is "Ana", "crash Ana", "lose Ana", "lapse", or one of a verdict's.
 
         After the last move, the clients that are left take turns.
         """
-        run = self._play([self._parse(move) for move in moves], finish=True)
-        return run if quiet else Result(run, run_card(run))
+        run = self._play([self._race.move(text) for text in moves], finish=True)
+        return run if quiet else Result(run, run_card(run, self._race))
 
     def stepper(self) -> "Stepper":
         """A widget in which you choose each move."""
@@ -105,16 +117,7 @@ class Trial:
 
     def _play(self, moves: Sequence[Move], finish: bool = False) -> Run:
         return self._scratch.do(
-            lambda stage: play(stage, self._race, moves, finish), lambda _, run: run, self._suspect
-        )
-
-    def _parse(self, move: str) -> Move:
-        kind, _, who = move.partition(" ")
-        if move in self._race.clients:
-            return Move("step", move)
-        if move == "lapse" or (kind in ("crash", "lose") and who in self._race.clients):
-            return Move(kind, who)
-        name = next(iter(self._race.clients))
-        raise LabError(
-            f"{move!r} is no move. Try '{name}', 'crash {name}', 'lose {name}' or 'lapse'."
+            lambda box: play(Study(box, self._race), moves, finish),
+            lambda _, run: run,
+            self._suspects,
         )

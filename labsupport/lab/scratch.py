@@ -1,29 +1,35 @@
 """The server that checks run on. It is not the lesson's, so an answer can do no harm there."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import redis
 
 from labsupport.backends import Fake, Server
 from labsupport.checking.verdict import Verdict, not_passed
 from labsupport.display.progress import passing_bar
-from labsupport.errors import LabError
+from labsupport.errors import LabError, interrupted
 from labsupport.lab.clients import CLOSED
-from labsupport.race.model import Command
-from labsupport.race.stage import CHECK_SECONDS, Stage, Stuck
+from labsupport.race.clients.supervisor import STUCK_SECONDS, Stuck
+from labsupport.race.model import Command, Problem, Run
+from labsupport.race.sandbox import Sandbox
 
 T = TypeVar("T")
 SLOW = "Still running. Code that does not end will be stopped."
+STUCK = (
+    f"your code sent no command for {STUCK_SECONDS:g} seconds. Look for an endless loop, in Python "
+    "or in Lua, or for a Python lock. Such a lock cannot help: real clients are separate "
+    "processes, and each would have its own"
+)
 
 
 class Scratch:
-    """Started on first use, and replaced if an answer jams or stops it."""
+    """Started on first use, and replaced if an answer jams, stops or reconfigures it."""
 
     def __init__(self, binary: str | None) -> None:
         self._binary = binary
-        self._open: tuple[Server | Fake, Stage] | None = None
+        self._open: tuple[Server | Fake, Sandbox] | None = None
         self._loads: dict[Command, None] = {}
         self._closed = False
 
@@ -32,29 +38,37 @@ class Scratch:
         self._loads.pop(command, None)
         self._loads[command] = None
 
-    def judge(self, work: Callable[[Stage], Verdict], suspect: Any) -> Verdict:
+    def judge(self, work: Callable[[Sandbox], Verdict], suspects: Iterable[object]) -> Verdict:
         try:
-            return self.do(work, not_passed, suspect)
+            return self.do(work, not_passed, suspects)
         except redis.RedisError as error:  # not in the answer, but in our own use of the server
             message = f"your code stopped or reconfigured the server ({error})"
             return Verdict("failed", message, rule="leaves the server usable")
 
-    def do(self, work: Callable[[Stage], T], if_stuck: Callable[..., T], suspect: Any) -> T:
-        stage = self._stage()
+    def do(
+        self,
+        work: Callable[[Sandbox], T],
+        if_stuck: Callable[[Sandbox, Run], T],
+        suspects: Iterable[object],
+    ) -> T:
+        sandbox, began = self._sandbox(), time.monotonic()
+
+        def tick() -> None:
+            if time.monotonic() - began > 1:
+                advance(sandbox.progress[0], sandbox.progress[1] or SLOW)
+
         try:
+            # The bar has no text form, so a busy machine does not change what nbval compares.
             with passing_bar(None) as advance:
-
-                def waited(seconds: float) -> None:
-                    if seconds > 1.5:
-                        advance(seconds / CHECK_SECONDS, SLOW)
-
-                return stage.supervise(lambda: work(stage), suspect, waited)
-        except Stuck as stuck:
+                return sandbox.run(lambda: work(sandbox), suspects, tick)
+        except BaseException as error:
             self._discard()
-            return if_stuck(stage, stuck.run)
-        except BaseException:
-            self._discard()
-            raise
+            if isinstance(error, KeyboardInterrupt):
+                raise interrupted("The check was interrupted, so there is no verdict.") from None
+            if not isinstance(error, Stuck):
+                raise
+            problem = Problem("inconclusive", "returns in time", STUCK, str(error))
+            return if_stuck(sandbox, Run(sandbox.client(), [], problem=problem))
 
     def close(self) -> None:
         self._closed = True
@@ -62,24 +76,20 @@ class Scratch:
 
     def _discard(self) -> None:
         if self._open:
-            (server, stage), self._open = self._open, None
+            (server, sandbox), self._open = self._open, None
             server.close()
             if isinstance(server, Server):  # fakeredis has no sockets, and may be mid-command
-                stage.close()
+                sandbox.close()
 
-    def _stage(self) -> Stage:
+    def _sandbox(self) -> Sandbox:
         if self._closed:
             raise LabError(CLOSED)
-        if self._open:
-            try:
-                self._open[1].raw.set("alive", 1)
-            except redis.RedisError:
-                self._discard()
+        if self._open and not self._open[1].is_usable():
+            self._discard()
         if not self._open:
             server = Server(self._binary) if self._binary else Fake()
-            self._open = server, Stage(server.options)
-        stage = self._open[1]
+            self._open = server, Sandbox(server.options)
+        sandbox = self._open[1]
         for command in list(self._loads):
-            with suppress(redis.ResponseError):  # the lesson's server refused it too
-                stage.raw.execute_command(*command)
-        return stage
+            sandbox.wire.at_once(command)
+        return sandbox

@@ -1,9 +1,11 @@
-"""Run clients one round trip at a time, and explore orders and faults.
+"""Run clients one command at a time, and explore orders, faults and time.
 
+`clients` runs the raced code, `server` answers it, and the modules here choose what happens next.
 This package knows no lesson and draws nothing.
 """
 
-from labsupport.race.model import Race, Raised, Run
-from labsupport.race.wire import lapse, pause, round_trips
+from labsupport.race.clients.process import pause
+from labsupport.race.model import Race, Run
+from labsupport.race.story import lapse, round_trips
 
-__all__ = ["Race", "Raised", "Run", "lapse", "pause", "round_trips"]
+__all__ = ["Race", "Run", "lapse", "pause", "round_trips"]

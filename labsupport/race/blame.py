@@ -8,18 +8,15 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from types import FrameType
 
-from labsupport.race.model import Problem, Rule, Run
+from labsupport.race.model import Problem
 
-NOT_THEIRS = (
-    str(Path(__file__).parents[1]),
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    "<frozen",
-)
+LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
+NOT_THEIRS = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), *LIBRARIES, "<frozen")
+PLUMBING = tuple(f"labsupport.{room}." for room in ("race", "lab", "display", "backends"))
 LUA_NOISE = re.compile(
     r"Error running script \(call to \w+\): @user_script:\?: |\sscript: \w{40}.*"
 )
@@ -32,6 +29,25 @@ brief = _brief.repr
 def plainly(error: str) -> str:
     """The text of an error. One from Lua loses its hash, and reads alike on every back end."""
     return LUA_PLACE.sub(r"line \1 of the script: ", LUA_NOISE.sub("", error))
+
+
+@cache
+def origin(module: str | None) -> str:
+    """Whose a module is: "plumbing" (ours or redis-py's), "standard", "library" or "theirs"."""
+    package = (module or "").partition(".")[0]
+    if package == "redis" or f"{module}.".startswith(PLUMBING):
+        return "plumbing"
+    if package in sys.stdlib_module_names or package.startswith("namedtuple_"):
+        return "standard"
+    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+    is_content = package.startswith("labsupport") or package == "__main__"
+    return "library" if file.startswith(LIBRARIES) and not is_content else "theirs"
+
+
+def name_of(function: object) -> str:
+    """A rule's or a story's name, as words. `the_caller_s_ttl` is "the caller's TTL"."""
+    words = getattr(function, "__name__", "rule").replace("_", " ").strip("<> ")
+    return re.sub(r"\bttl\b", "TTL", re.sub(r" s\b", "'s", words))
 
 
 def _is_theirs(frame: FrameType) -> bool:
@@ -59,7 +75,7 @@ def caller() -> str:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         if not module.startswith(("redis.", "labsupport.race.")) and name[0].isalpha():
-            return name * (module != "threading")
+            return "" if module == "threading" else name
     return ""
 
 
@@ -90,16 +106,3 @@ def raised(error: BaseException, rule: str = "") -> Problem:
     if rule and not line:
         return Problem("failed", rule, f"the check could not use what your code left it ({said})")
     return Problem("failed", "raises no error", f"your code raised {said}", line + _lua_line(error))
-
-
-def first_broken(rules: Iterable[Rule], run: Run) -> Problem | None:
-    for rule in rules:
-        try:
-            if rule(run) is False:
-                raise AssertionError
-        except Exception as error:
-            name = getattr(rule, "__name__", "rule").replace("_", " ").strip("<> ")
-            if isinstance(error, AssertionError):
-                return Problem("failed", name, str(error) or f"the rule “{name}” is broken")
-            return raised(error, name)
-    return None

@@ -1,185 +1,260 @@
-"""Run a race once, letting one client move at a time."""
+"""The moves that a state allows, and the state that each leads to."""
 
-from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
-import redis
+from labsupport.race.clients.process import Answer
+from labsupport.race.commands import keys_of
+from labsupport.race.model import Move, Unseen
+from labsupport.race.positions import START, Outside, Position, Positions
+from labsupport.race.server.oracle import Replies, is_beyond_a_race
+from labsupport.race.server.state import Name, State
+from labsupport.race.snapshot import as_text
+from labsupport.race.study import Study
 
-from labsupport.race.blame import brief, first_broken, raised
-from labsupport.race.crew import Worker
-from labsupport.race.model import Move, Problem, Race, Raised, Step
-from labsupport.race.stage import Stage
-from labsupport.race.wire import EXPIRES, RETRY, Killed, Line, current, verb
-
-MAX_STEPS = 300
-READS = frozenset(
-    "WATCH GET MGET EXISTS TYPE TTL PTTL STRLEN TIME PING HGET HMGET HGETALL HEXISTS HLEN LLEN "
-    "LRANGE LINDEX SCARD SISMEMBER SMEMBERS ZCARD ZCOUNT ZSCORE ZMSCORE ZRANGE ZRANGEBYSCORE "
-    "ZREVRANGE ZREVRANGEBYSCORE ZRANK ZREVRANK GETBIT BITCOUNT XLEN XRANGE XPENDING".split()
-)
+MOST_OVERTAKINGS = 4  # or a task that polls could do so for ever, while the others stand still
+FAULTS = ("crash", "lose", "lapse")
 
 
-def only_reads(step: Step) -> bool:
-    return len(step.commands) == 1 and verb(step.commands[0][0]) in READS
+class Ready(NamedTuple):
+    """A request that the server can answer now."""
+
+    request: int
+    replies: Replies
+    after: State
 
 
-class Client(Line):
-    """A client in a race. It waits for its turn before each step."""
+@dataclass(eq=False)
+class World:
+    """All of a state but where the clients stand. Equal worlds are one object."""
 
-    takes_turns = True
-    skips_sleep_below = 1.01
+    server: State
+    outside: Outside | None
+    faults: frozenset[str]  # that have been used
+    lapsed: tuple[str, ...]
+    ready: dict[Position, list[Ready]] = field(default_factory=dict)
+    choices: dict[Position | None, Any] = field(default_factory=dict)
 
-    def __init__(self, name: str, stage: Stage, worker: Worker) -> None:
-        super().__init__(name, stage.pool, stage.idle)
-        self.worker, self.opened = worker, stage.began
-        self.next: Step | None = None
-        self.result: Any = None
-        self.error: BaseException | None = None
-        self.lost_a_reply = False
-        self.blows = 0  # times it was told that its run is over
 
-    def begin(self, step: Step) -> None:
-        if not self.blows:
-            self.next = step
-            self.worker.hand_back()
-        # A bare `except:` in a retry loop would swallow Killed for ever. Its run has been judged,
-        # so after a few tries we let it finish in peace.
-        if 0 < self.blows < 4:
-            self.blows += 1
-            raise Killed
+class Event(NamedTuple):
+    """A move that has been made, for whoever keeps a timeline."""
 
-    def perform(self, job: Callable[[redis.Redis], Any], r: redis.Redis) -> None:
-        current.line = self
-        try:
-            try:
-                self.result = job(r)
-            except (redis.ConnectionError, redis.WatchError):
-                if not self.lost_a_reply:
-                    raise
-                self.result = job(r)
-        except BaseException as error:
-            self.error = error
-        self.next = None
+    move: Move
+    before: World
+    after: World
+    source: Position | None = None
+    target: Position | None = None
+    ready: Ready | None = None
 
 
 class Scheduler:
-    """One run of a race. With `record`, it also notes the keys after each step."""
+    def __init__(self, study: Study, tells: Callable[[Event], None] | None = None) -> None:
+        self.study, self.race, self.semantics = study, study.race, study.semantics
+        self.tells = tells
+        # The date is left out of a state if nobody reads it, as it would keep states apart.
+        self.keeps_the_date = bool(tells) or study.host.reads_the_date
+        self.positions = Positions(study)
+        self._worlds: dict[object, World] = {}
+        self.opening = self._world(self.positions.opening, None, frozenset(), ())
+        study.notes.existed |= self.opening.server.keys.keys()
 
-    def __init__(self, stage: Stage, race: Race, record: bool = False) -> None:
-        self.stage, self.race, self.record = stage, race, record
-        self.run = stage.new_run(list(race.clients), {} if callable(race.setup) else race.setup)
-        self.clients: dict[str, Client] = {}
-        self.live: dict[str, Client] = {}
-        self._seen: Counter[str] = Counter()
-        self._polling: set[str] = set()
-        self._any_slept = False
-        if callable(race.setup):
-            try:
-                race.setup(stage.r)
-            except (Exception, SystemExit) as error:
-                self.run.problem = raised(error, "set-up")
-                return
-        if record:
-            self.run.opening = stage.keys()
-        for number, (name, job) in enumerate(race.clients.items()):
-            client = Client(name, stage, stage.crew.worker(number))
-            if race.resends:
-                client.retry = RETRY
-            self.clients[name] = self.live[name] = client
-            client.worker.resume(lambda: client.perform(job, stage.r))  # noqa: B023 (runs at once)
-            if not client.next:
-                self.run.steps.append(Step(name, keys=self.run.opening))
-                self._ended(client)
+    # What may happen
 
-    def __enter__(self) -> "Scheduler":
-        return self
+    def ready(self, world: World, position: Position) -> list[Ready]:
+        if position not in world.ready:
+            found, date = [], position.date if self.keeps_the_date else 0
+            for index, request in enumerate(position.requests):
+                for command in filter(is_beyond_a_race, request.commands):
+                    raise Unseen(f"a race cannot follow {as_text(b' '.join(command[:2]))}")
+                outcomes = self.semantics.outcomes(world.server, position.client, request, date)
+                found += [Ready(index, *outcome) for outcome in outcomes]
+                self.study.notes.waits |= not outcomes
+            world.ready[position] = found
+        return world.ready[position]
 
-    def __exit__(self, *error: object) -> None:
-        for client in self.clients.values():
-            if client.next:  # Dead or unfinished. Only now may its `finally` blocks run.
-                client.blows = 1
-                client.worker.resume()
-            client.close()
+    def moves(self, world: World, position: Position) -> list[Move]:
+        """A client's own moves, without faults."""
+        name = self.study.names[position.client]
+        if position.done or not position.depth:
+            return [] if position.done else [Move("start", name)]
+        moves = [Move("step", name, which) for which in range(len(self.ready(world, position)))]
+        if self._may_wake(world.server, position, bool(moves)):
+            moves.append(Move("wake", name))
+        if position.round and self._in_vain(world.server, position):
+            if position.tries >= self.race.tries and not position.looping:
+                moves = [Move("repeat", name)]
+            if self._awaited(world.server, position):
+                moves.append(Move("outwait", name))
+        return moves
 
-    def allows(self, move: Move) -> bool:
-        return bool(self.next_to_lapse()) if move.kind == "lapse" else move.who in self.live
+    def losses(self, world: World, position: Position) -> list[Move]:
+        if position.done or not self.race.lost_replies or "lose" in world.faults:
+            return []
+        asked = (position.requests[ready.request] for ready in self.ready(world, position))
+        name = self.study.names[position.client]
+        return [Move("lose", name, n) for n, r in enumerate(asked) if r.commands and not r.event]
 
-    def make(self, move: Move, judge: bool = True) -> None:
-        run = self.run
-        run.moves.append(move)
-        if move.kind == "lapse":
-            key = self.next_to_lapse()
-            run.r.delete(key)
-            run.lapsed.append(key)
-            run.steps.append(step := Step("", event=EXPIRES.format(key)))
-        elif move.kind == "crash":
-            del self.live[move.who]
-            run.dead.append(move.who)
-            began = any(step.who == move.who for step in run.steps)
-            run.steps.append(step := Step(move.who, event="dies" if began else "never calls"))
-        else:
-            client = self.live[move.who]
-            assert client.next
-            run.steps.append(step := client.next)
-            if move.kind == "lose":
-                step.lost = client.lost_a_reply = True
-            client.worker.resume()
-            if client.slept:
-                step.slept, client.slept, self._any_slept = True, False, True
-            if not client.next:
-                self._ended(client)
-        if self.record:
-            step.keys = self.stage.keys()
-        if judge and not run.problem:
-            run.problem = self._judge(step)
+    def may_crash(self, world: World) -> bool:
+        return self.race.crashes and "crash" not in world.faults
 
-    def _judge(self, step: Step) -> Problem | None:
-        rules = [] if only_reads(step) else list(self.race.always)
-        if not self.live:
-            rules = [*self.race.rules, *rules]
-        elif len(self.run.steps) > MAX_STEPS:
-            message = f"{step.who} was still sending commands after {MAX_STEPS} steps, and may "
-            return Problem("inconclusive", "returns in time", message + "loop or wait for ever")
-        return first_broken(rules, self.run)
-
-    def judge_idle_run(self) -> None:
-        """Apply the rules if every client returned without a single step."""
-        if not (self.live or self.run.moves or self.run.problem):
-            self.run.problem = self._judge(Step(""))
-
-    def _ended(self, client: Client) -> None:
-        del self.live[client.name]
-        step = self.run.steps[-1]
-        if client.error:
-            step.ending = f"raises {type(client.error).__name__}"
-            self.run.problem = self.run.problem or raised(client.error)
-        else:
-            result = self.run.results[client.name] = client.result
-            step.ending = (
-                f"raises {result}" if type(result) is Raised else f"returns {brief(result)}"
-            )
-
-    def next_to_lapse(self) -> str:
-        """The key that would expire first if time passed, if any would."""
-        r = self.run.r
-        keys: set[Any] = set(r.keys(self.race.lapses) if self.race.lapses else [])
-        leases = [
-            (round(ttl, -2), key) for key in keys - {*self.race.lasting} if (ttl := r.pttl(key)) > 0
+    def lapses(self, world: World) -> list[Move]:
+        """The key that would expire first comes first."""
+        timed = sorted((e.ttl, as_text(name[1])) for name, e in world.server.keys.items() if e.left)
+        return [
+            Move("lapse", key)
+            for key in dict.fromkeys(key for _, key in timed)
+            if key not in self.race.lasting and any(fnmatchcase(key, p) for p in self.race.lapses)
         ]
-        return min(leases)[1] if leases else ""
 
-    def waiting(self) -> set[str]:
-        """The clients that poll: they keep getting the same reply, with no news since the last."""
-        steps = self.run.steps
-        polls = len(steps) > 7 or self._any_slept
-        for step in steps[self._seen.total() :] if polls else ():
-            # A loop that sleeps is surely polling, even if each try has a new token.
-            asked = [command[:2] for command in step.commands] if step.slept else step.commands
-            self._seen[which := repr((step.who, asked, step.event, step.replies))] += 1
-            watch = asked and verb(asked[0][0]) == "WATCH"  # always OK, even in a loop that gets on
-            if self._seen[which] == 1:
-                self._polling.clear()
-            elif step.slept or (self._seen[which] > 3 and not watch):
-                self._polling.add(step.who)
-        return self._polling
+    def _may_wake(self, server: State, position: Position, can_move: bool) -> bool:
+        """A client's timeouts and leases do not run out for its own slow threads."""
+        if not (wait := position.wait) or not can_move:
+            return bool(wait)
+        if wait.is_sleep and position.overtakings >= MOST_OVERTAKINGS:
+            self.study.notes.held_back_a_sleeper = True
+            return False
+        return wait.is_sleep and not server.aged(position.client, wait.milliseconds).overdue()
+
+    def _in_vain(self, server: State, position: Position) -> list[State]:
+        """The states in one more round of its loop, or none if that would not be like the last."""
+        client, states = position.client, []
+        state = start = server.aged(client, 1)  # so that a TTL which is read or renewed shows
+        for like in position.round:
+            assert like.parent
+            for index, request in enumerate(like.parent.requests):
+                if self.study.oracle.depends_on_the_date(request.commands):
+                    return []
+                outcomes = self.semantics.outcomes(state, client, request, 0)
+                is_answered = like.answer.kind == "reply" and like.answer.number == index
+                if [replies for replies, _ in outcomes] != [like.answer.replies][:is_answered]:
+                    return []
+                state = outcomes[0][1] if outcomes else state
+            states.append((state := state.keeping(client, like.sessions)).aged(client, -1))
+        return states if state.keys == start.keys and not start.overdue() else []
+
+    def _awaited(self, server: State, position: Position) -> Name | None:
+        """A key that will expire as the client goes on asking, and so end its wait."""
+        client = position.client
+        aging = sorted((e.left[client], n) for n, e in server.keys.items() if e.ages_with(client))
+        return next((n for _, n in aging if not self._in_vain(server.without([n]), position)), None)
+
+    # What happens
+
+    def make(self, world: World, position: Position, move: Move) -> tuple[World, Position] | None:
+        """A client's move. None if it turns out to be impossible."""
+        server, client, ready = world.server, position.client, None
+        if move.kind == "crash":
+            target = self.positions.dead[client]
+            after = self._next(world, server.after_the_end_of(client), world.outside, "crash")
+        elif move.kind == "outwait":
+            if not (name := self._awaited(server, position)) or not self._is_endless(
+                world, position
+            ):
+                return None
+            after = self._aged(world, server.aged(client, server.keys[name].left[client]))
+            target = position
+        elif move.kind == "repeat":
+            after, target = self._repeat(world, position)
+        elif move.kind in ("step", "lose"):
+            ready = self.ready(world, position)[move.which]
+            self._note(server, position, ready)
+            kind = "reply" if move.kind == "step" else "lose"
+            answer = Answer(kind, ready.request, ready.replies, self._writes(server, ready))
+            after, target = self._answer(world, ready.after, position, answer)
+        else:
+            # Time in an endless loop is spent waiting for a slow client, and ages no key.
+            slept = position.wait.milliseconds if position.wait and not position.looping else 0
+            aged = self._aged(world, server.aged(client, slept))
+            answer = START if move.kind == "start" else Answer("wake")
+            after, target = self._answer(aged, aged.server, position, answer)
+        if self.tells:
+            self.tells(Event(move, world, after, position, target, ready))
+        return after, target
+
+    def pass_time(self, world: World, move: Move) -> World | None:
+        """A "lapse" or a "wait". None if no such key has a TTL."""
+        server = world.server
+        timed = {name: entry.ttl for name, entry in server.keys.items() if entry.left}
+        named = [name for name in timed if as_text(name[1]) == move.who]
+        if not (named if move.kind == "lapse" else timed):
+            return None
+        if move.kind == "lapse":
+            after = self._expired(world, server, named, "lapse")
+        else:
+            passed = min(timed.values())
+            server = server._replace(now=server.now + passed) if self.keeps_the_date else server
+            after = self._aged(world, server.aged(0, passed, everyone=True))
+        if self.tells:
+            self.tells(Event(move, world, after))
+        return after
+
+    def _answer(
+        self, world: World, server: State, position: Position, answer: Answer
+    ) -> tuple[World, Position]:
+        if self.keeps_the_date and answer is not START:
+            answer = answer._replace(now=server.now)
+        target, outside = self.positions.advance(position, answer, world.outside)
+        if self.keeps_the_date and server.keys != world.server.keys:
+            server = server._replace(now=max(server.now, position.date))
+        if target.done:
+            server = server.after_the_end_of(position.client)
+        else:
+            server = server.keeping(position.client, target.sessions)
+        return self._next(world, server, outside, "lose" if answer.kind == "lose" else ""), target
+
+    def _repeat(self, world: World, position: Position) -> tuple[World, Position]:
+        self.study.notes.skipped_tries = True
+        client, server, length = position.client, world.server, len(position.round)
+        awaited = self._awaited(server, position)
+        answer = Answer("repeat", server.keys[awaited].left[client] if awaited else 0)
+        if not (
+            stretch := self.positions.repeat(
+                position, answer._replace(now=server.now), world.outside
+            )
+        ):
+            return world, position
+        server = self._in_vain(server, position)[(stretch.steps - 1) % length]
+        aged = self._aged(world, server.aged(client, stretch.milliseconds))
+        return self._answer(aged, aged.server, position, answer)
+
+    def _is_endless(self, world: World, position: Position) -> bool:
+        if position.tries >= self.race.tries and not position.looping:
+            return self._repeat(world, position)[1] is position
+        target, _ = self.positions.advance(position, position.round[0].answer, world.outside)
+        return target.depth <= position.depth and not target.done
+
+    def _writes(self, server: State, ready: Ready) -> bool:
+        has_published = any(session.inbox for session in ready.after.sessions.values())
+        return has_published or (ready.after.keys, ready.after.flags) != (server.keys, server.flags)
+
+    def _note(self, server: State, position: Position, ready: Ready) -> None:
+        notes, request = self.study.notes, position.requests[ready.request]
+        notes.spoke.add(position.client)
+        notes.asked_for.update((request.db, key) for key in keys_of(request.commands) or ())
+        if self._writes(server, ready):
+            notes.written.add(request.db)
+            notes.existed |= ready.after.keys.keys()
+
+    def _aged(self, world: World, server: State) -> World:
+        return self._expired(world, server, server.overdue())
+
+    def _expired(
+        self, world: World, server: State, names: Sequence[Name], fault: str = ""
+    ) -> World:
+        keys = [as_text(key) for _, key in names]
+        return self._next(
+            world, self.semantics.expire(server, list(names)), world.outside, fault, keys
+        )
+
+    def _next(
+        self, world: World, server: State, outside: Any, fault: str, lapsed: Sequence[str] = ()
+    ) -> World:
+        if fault:
+            self.study.notes.faults.add(fault)
+        faults = world.faults | {fault} if fault else world.faults
+        return self._world(server, outside, faults, tuple(dict.fromkeys([*world.lapsed, *lapsed])))
+
+    def _world(self, *parts: Any) -> World:
+        return self._worlds.get(parts) or self._worlds.setdefault(parts, World(*parts))

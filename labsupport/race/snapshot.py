@@ -1,5 +1,6 @@
 """Read the keys of a database as text."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -50,5 +51,13 @@ def _value(raw: Any, name: bytes, kind: str) -> str:
 
 
 def _listed(brackets: str, items: list[str]) -> str:
-    shown = items[:SHOWN] + ["…"] * (len(items) > SHOWN)
-    return brackets[0] + ", ".join(shown) + brackets[1]
+    return brackets[0] + ", ".join(first_few(items, SHOWN)) + brackets[1]
+
+
+def first_few(items: Iterable[str], most: int) -> list[str]:
+    shown = list(islice(items, most + 1))
+    return [*shown[:most], "…"] if len(shown) > most else shown
+
+
+def duration(milliseconds: float) -> str:
+    return f"{milliseconds:g} ms" if abs(milliseconds) < 1000 else f"{milliseconds / 1000:.10g} s"

@@ -1,20 +1,21 @@
 """Workers that get killed and lose replies, at the level of single commands."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from random import Random
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import redis
 
-from labsupport.race.model import Step
-from labsupport.race.wire import Killed, Line, on_line
-from labsupport.sale.mishaps import Endless
+from labsupport.race.clients import hooks
+from labsupport.race.clients.process import Host, Killed
+from labsupport.race.commands import Request
+from labsupport.race.server.direct import Direct
+from labsupport.race.server.wire import Wire
 from labsupport.sale.plan import Trouble
 
 T = TypeVar("T")
-CALL_SECONDS = 5.0  # for one call, which normally takes a millisecond
 
 
 class Workers:
@@ -24,8 +25,12 @@ class Workers:
         self.trouble, self.rng = trouble, rng
         self.faults: Counter[str] = Counter()
         pool = r.connection_pool
-        self._pool = redis.ConnectionPool(pool.connection_class, **pool.connection_kwargs)
-        self._idle: list[Any] = []
+        self._wire = Wire({"connection_class": pool.connection_class, **pool.connection_kwargs})
+        self._host = Host(self._wire.at_once, ticking=True)
+        self._calls = 0
+        self._closing = ExitStack()
+        self._closing.enter_context(hooks.installed())
+        self._closing.callback(self._wire.close)
 
     def call(self, job: Callable[[], T], rival: Callable[[], object] | None = None) -> T | None:
         """The job's result, or None if a fault cut it short.
@@ -33,16 +38,10 @@ class Workers:
         `rival` runs just before the job's first or second command, or else after the job.
         """
         rivals = {self.rng.randrange(2): rival} if rival else {}  # by commands sent before it
-        sent, dead, lost = 0, False, False
-        deadline = time.monotonic() + CALL_SECONDS
+        sent, dead, result = 0, False, None
 
-        def before(step: Step) -> None:
-            nonlocal sent, dead, lost
-            if time.monotonic() > deadline:
-                raise Endless(
-                    f"one call was still running after {CALL_SECONDS:g} seconds. "
-                    "Look for an endless loop, or a wait for a lock that a killed worker holds"
-                )
+        def before(request: Request) -> None:
+            nonlocal sent, dead
             if not dead and sent in rivals:
                 rivals.pop(sent)()
             sent += 1
@@ -50,19 +49,22 @@ class Workers:
             dead = dead or self.rng.random() < self.trouble.kills
             if dead:
                 raise Killed
-            if step.commands and self.rng.random() < self.trouble.lost_replies:
-                step.lost = lost = True
-                self.faults["lost replies"] += 1
 
-        line, result = Line("Worker", self._pool, self._idle), None
-        line.on_step = before
+        def loses_reply() -> bool:
+            is_lost = self.rng.random() < self.trouble.lost_replies
+            self.faults["lost replies"] += is_lost
+            return is_lost
+
+        self._calls += 1
+        worker = Direct(f"Worker {self._calls}", self._host, self._wire)
+        worker.before, worker.loses_reply, worker.time_passes = before, loses_reply, False
         try:
-            with on_line(line):
+            with worker.running():
                 result = job()
         except Killed:
             pass
         except (redis.ConnectionError, redis.WatchError):
-            if not lost:
+            if not worker.process.lost_a_reply:
                 raise
         self.faults["workers killed"] += dead
         for waiting in rivals.values():
@@ -70,4 +72,4 @@ class Workers:
         return None if dead else result
 
     def close(self) -> None:
-        self._pool.disconnect()
+        self._closing.close()

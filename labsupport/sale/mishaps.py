@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from labsupport.errors import LabError
+from labsupport.errors import LabError, interrupted
 from labsupport.race.blame import their_line
+from labsupport.race.model import Unseen
 from labsupport.sale.checkout import Checkout
 
 PATIENCE = 100  # calls in a row that get nowhere
@@ -16,11 +17,6 @@ AFTERWARDS = "The next replay starts with a fresh shop."
 
 class Endless(BaseException):
     """A stage is getting nowhere. It is no `Exception`, so that the stage cannot swallow it."""
-
-
-class Interrupted(KeyboardInterrupt):
-    def _render_traceback_(self) -> list[str]:
-        return [str(self)]  # IPython's hook, as in LabError
 
 
 class Stages:
@@ -57,8 +53,8 @@ class Stages:
         try:
             yield
         except KeyboardInterrupt as error:
-            raise Interrupted(self._report(error, "it was interrupted")) from None
-        except Endless as error:
+            raise interrupted(self._report(error, "it was interrupted")) from None
+        except (Endless, Unseen) as error:
             raise LabError(self._report(error, str(error))) from None
         except Exception as error:
             if error is not self._error:

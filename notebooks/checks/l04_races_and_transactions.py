@@ -1,13 +1,22 @@
 """Lesson 04: races and transactions."""
 
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
-
 from redis import Redis, WatchError
 
-from labsupport.checking import Exercise, Lesson, Question, expect, under_pressure, yes
-from labsupport.race import Race, Run
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    calls,
+    expect,
+    expect_yes,
+    under_pressure,
+    winners,
+    yes,
+)
 
 from .stock_rules import (
     MUG,
@@ -34,7 +43,7 @@ def move(r: Redis, source: str, target: str, quantity: int) -> None:
         pipe.execute()
 
 
-def the_goods_arrive(r: Redis, move: Any) -> None:
+def the_goods_arrive(r: Redis, move: Answer) -> None:
     for here, there, quantity in [(50, 1, 20), (4, 3, 4), (VAST, VAST, 2)]:
         r.mset({DEPOT: here, MUG: there})
         move(r, DEPOT, MUG, quantity)
@@ -45,38 +54,27 @@ def the_goods_arrive(r: Redis, move: Any) -> None:
     expect_stock(r, {MUG: 17, POT: 4}, "after moving 4 of 21 to a new key")
 
 
-def movers(move: Any) -> Iterator[Race]:
+def movers(move: Answer) -> Races:
     def no_mug_is_in_neither_place_or_both(run: Run) -> None:
         total = stock(run, DEPOT) + stock(run)
         assert total == 60, f"there are 60 mugs, but a count at this moment finds {total}"
 
-    def both_moves_happen(run: Run) -> None:
+    def every_move_happens(run: Run) -> None:
         if not run.dead:
-            expect(stock(run), 27, "the shelf's stock")
-
-    clients = {"Ana": lambda r: move(r, DEPOT, MUG, 20), "Bo": lambda r: move(r, MUG, DEPOT, 3)}
-    yield Race(
-        "2 moves in opposite directions",
-        clients,
-        {DEPOT: 50, MUG: 10},
-        rules=[both_moves_happen],
-        always=[no_mug_is_in_neither_place_or_both],
-        crashes=True,
-    )
+            expect(stock(run), 28, "the shelf's stock")
 
     def the_sale_is_not_undone(run: Run) -> None:
         expect(stock(run, DEPOT) + stock(run), 59, "the total, after 1 of 60 mugs was sold,")
 
+    opening, always = {DEPOT: 50, MUG: 10}, [no_mug_is_in_neither_place_or_both]
+    clients = calls(move, Ana=(DEPOT, MUG, 20), Bo=(MUG, DEPOT, 3), Cy=(DEPOT, MUG, 1))
+    yield Race("3 moves at once", clients, opening, [every_move_happens], always, crashes=True)
     for end, key in {"source": DEPOT, "target": MUG}.items():
-        yield Race(
-            f"a move, and a sale from its {end}",
-            {"Ana": clients["Ana"], "Bo": partial(Redis.decr, name=key)},
-            {DEPOT: 50, MUG: 10},
-            rules=[the_sale_is_not_undone],
-        )
+        both = {"Ana": clients["Ana"]} | calls(Redis.decr, Bo=(key,))
+        yield Race(f"a move, and a sale from its {end}", both, opening, [the_sale_is_not_undone])
 
 
-def a_busy_shelf_is_still_filled(r: Redis, move: Any) -> None:
+def a_busy_shelf_is_still_filled(r: Redis, move: Answer) -> None:
     r.mset({DEPOT: 50, MUG: 1000})
     if under_pressure(lambda: move(r, DEPOT, MUG, 20), lambda: r.decr(MUG), ...) is not ...:
         expect(r.get(DEPOT), "30", "the depot's stock, after moving 20 of 50,")
@@ -100,47 +98,49 @@ def bid(r: Redis, key: str, amount: int) -> bool:
                 continue
 
 
-def only_a_higher_bid_is_accepted(r: Redis, bid: Any) -> None:
+def only_a_higher_bid_is_accepted(r: Redis, bid: Answer) -> None:
     best = 0
     for amount in (1, 9, 10, 10, 2, 100, VAST):
         what = f"the answer to a bid of {amount}, when the best was {best or 'missing'},"
-        expect(yes(bid(r, BID, amount)), amount > best, what)
+        expect_yes(bid(r, BID, amount), amount > best, what)
         best = max(best, amount)
         expect(r.get(BID), str(best), "the best bid")
 
 
-def bidders(bid: Any) -> Iterator[Race]:
-    def auction(ana: int, bo: int, opening: dict[str, int]) -> Race:
-        amounts = {"Ana": ana, "Bo": bo}
-
+def bidders(bid: Answer) -> Races:
+    def auction(opening: int, **amounts: int) -> Race:
         def the_highest_bid_stands(run: Run) -> None:
-            best = stock(run, BID)
-            for name, accepted in run.results.items():
-                told = "accepted" if yes(accepted) else "refused"
-                assert best >= amounts[name], (
+            for name in run.results:
+                told = "accepted" if name in winners(run) else "refused"
+                assert (best := stock(run, BID)) >= amounts[name], (
                     f"{name}'s bid of {amounts[name]} was {told}, but the best bid is now {best}"
                 )
 
         def the_answers_are_true(run: Run) -> None:
-            winners = [amounts[name] for name, accepted in run.results.items() if yes(accepted)]
-            assert len(set(winners)) == len(winners), f"both bids of {ana} were accepted"
-            assert run.dead or max(ana, bo) in winners, "the highest bid was refused"
+            accepted = [amounts[name] for name in winners(run)]
+            assert len(set(accepted)) == len(accepted), f"both bids of {accepted[0]} were accepted"
+            assert run.dead or max(amounts.values()) in accepted, "the highest bid was refused"
 
         def the_best_bid_never_falls(run: Run) -> None:
-            assert stock(run, BID) >= opening.get(BID, 0), "the best bid went down for a moment"
+            assert stock(run, BID) >= opening, "the best bid went down for a moment"
 
-        clients = {name: lambda r, n=amount: bid(r, BID, n) for name, amount in amounts.items()}
-        rules = [the_highest_bid_stands, the_answers_are_true]
-        title = f"bids of {ana} and {bo}"
-        always = [the_best_bid_never_falls]
-        return Race(title, clients, opening, rules, always, crashes=True, lapses="*")
+        return Race(
+            "bids of " + ", ".join(map(str, amounts.values())),
+            calls(bid, **{name: (BID, amount) for name, amount in amounts.items()}),
+            {BID: opening} if opening else {},
+            [the_highest_bid_stands, the_answers_are_true],
+            [the_best_bid_never_falls],
+            crashes=len(amounts) == 2,  # which show all that a fault can do
+            lapses="*" if len(amounts) == 2 else "",
+        )
 
-    yield auction(30, 20, {BID: 10})
-    yield auction(25, 25, {})
-    yield auction(5, 40, {BID: 10})
+    yield auction(10, Ana=30, Bo=20)
+    yield auction(0, Ana=25, Bo=25)
+    yield auction(10, Ana=5, Bo=40)
+    yield auction(10, Ana=30, Bo=20, Cy=40)
 
 
-def a_busy_auction_takes_the_best_bid(r: Redis, bid: Any) -> None:
+def a_busy_auction_takes_the_best_bid(r: Redis, bid: Answer) -> None:
     accepted = under_pressure(lambda: bid(r, BID, 5000), lambda: r.incr(BID), gave_up=True)
     assert yes(accepted), "a bid of 5000 was refused, though all the others were far lower"
 
@@ -160,26 +160,26 @@ def take(r: Redis, key: str, quantity: int) -> bool:
     return r.eval(TAKE, 1, key, quantity) == 1
 
 
-def it_takes_only_what_is_there(r: Redis, take: Any) -> None:
+def it_takes_only_what_is_there(r: Redis, take: Answer) -> None:
     cases = [(5, 2), (3, 3), (2, 3), (0, 1), (10, 9), (9, 10), (1000, 101), (VAST, 2)]
     for opening, quantity in cases:
         r.set(POT, opening)
         enough, asked = quantity <= opening, f"taking {quantity} of {opening}"
-        expect(yes(take(r, POT, quantity)), enough, f"the answer to {asked}")
+        expect_yes(take(r, POT, quantity), enough, f"the answer to {asked}")
         expect_stock(r, {POT: opening - quantity if enough else opening}, f"after {asked}")
 
 
-def a_missing_key_stays_missing(r: Redis, take: Any) -> None:
-    expect(yes(take(r, POT, 1)), False, "the answer for a missing key")
+def a_missing_key_stays_missing(r: Redis, take: Answer) -> None:
+    expect_yes(take(r, POT, 1), False, "the answer for a missing key")
     assert not r.exists(POT), "the key was missing, and now it exists"
 
 
-def buyers(take: Any) -> Iterator[Race]:
+def buyers(take: Answer) -> Races:
     def sale(title: str, opening: int | None, **wanted: int) -> Race:
         there = opening or 0
 
         def sold(run: Run) -> int:
-            return sum(wanted[name] for name, result in run.results.items() if yes(result))
+            return sum(wanted[name] for name in winners(run))
 
         def nothing_is_oversold(run: Run) -> None:
             not_oversold(sold(run), there)
@@ -202,12 +202,12 @@ def buyers(take: Any) -> Iterator[Race]:
 
         return Race(
             title,
-            {name: lambda r, n=quantity: take(r, MUG, n) for name, quantity in wanted.items()},
+            calls(take, **{name: (MUG, quantity) for name, quantity in wanted.items()}),
             {} if opening is None else {MUG: opening},
             rules=[nothing_is_oversold, the_books_balance, a_refusal_is_true],
             always=[stock_is_never_negative, no_key_appears],
-            crashes=True,
-            lapses="*",
+            crashes=len(wanted) < 3,
+            lapses="*" if len(wanted) < 3 else "",
         )
 
     yield sale("2 buyers, 1 mug", 1, Ana=1, Bo=1)
@@ -215,9 +215,10 @@ def buyers(take: Any) -> Iterator[Race]:
     yield sale("enough for either", 4, Ana=3, Bo=2)
     yield sale("one order too large", 3, Ana=4, Bo=2)
     yield sale("an unknown product", None, Ana=1)
+    yield sale("3 buyers, 2 mugs", 2, Ana=1, Bo=1, Cy=1)
 
 
-def a_busy_product_is_sold_but_not_oversold(r: Redis, take: Any) -> None:
+def a_busy_product_is_sold_but_not_oversold(r: Redis, take: Answer) -> None:
     sell_in_a_rush(r, lambda: yes(take(r, MUG, 1)))
 
 

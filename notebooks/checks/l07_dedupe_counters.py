@@ -18,7 +18,7 @@ from labsupport.checking import (
     under_pressure,
     yes,
 )
-from labsupport.race import Race, Raised, Run, lapse, pause, round_trips
+from labsupport.race import Race, Run, lapse, pause, round_trips
 from labsupport.recipes.dedupe import claim, count
 
 KEY, OTHER = "shop:request:7", "shop:request:8"
@@ -222,7 +222,7 @@ def once(r: Redis, key: str, work: Callable[[], Any], lease_seconds: int, keep_s
 
 
 LEASE, KEEP = 45, 600
-BUSY = Raised("RuntimeError")
+BUSY = "RuntimeError"
 TAKEN_OVER = "Ana's lease ran out and Bo took over, but then"
 
 
@@ -239,7 +239,7 @@ def _ask(once: Any, r: Redis, work: Callable[[], Any], key: str = KEY) -> Any:
     except RuntimeError:
         return BUSY
     except Declined:
-        return Raised("Declined")
+        return "Declined"
 
 
 def _decline() -> NoReturn:

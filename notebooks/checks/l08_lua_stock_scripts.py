@@ -12,7 +12,7 @@ from redis import Redis
 from labsupport.checking import Exercise, Lesson, Question, expect, expect_refusal, yes
 from labsupport.race import Race, Run, round_trips
 from labsupport.race.blame import brief
-from labsupport.race.wire import verb
+from labsupport.race.commands import verb
 from labsupport.recipes.stock import reserve
 
 from .stock_rules import (

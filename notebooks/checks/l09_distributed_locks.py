@@ -28,7 +28,7 @@ def the_lock_always_has_a_lease(run: Run) -> None:
 
 def _lapses(run: Run) -> list[int]:
     """The moves at which a lease lapsed. There can be several, if a client sleeps."""
-    return [number for number, move in enumerate(run.moves) if move == Move("lapse")]
+    return [number for number, move in enumerate(run.moves) if move.kind == "lapse"]
 
 
 # lock.acquire
@@ -96,7 +96,7 @@ def a_loser_gets_none_at_once_and_changes_nothing(r: Redis, acquire: Any) -> Non
 
 def contenders(acquire: Any) -> Iterator[Race]:
     def the_next_holder_keeps_the_lock(run: Run) -> None:
-        before = run.moves[: _lapses(run)[-1]] if run.lapsed else run.moves
+        before = run.moves[: _lapses(run)[-1]] if _lapses(run) else run.moves
         for name, token in run.results.items():
             if token and Move("step", name) not in before:
                 assert run.r.get(LOCK) == token, f"{name} won after the lapse, but lost the lock"
@@ -129,7 +129,7 @@ def _bo_acquires(r: Redis) -> Any:
 def _bo_held_last(run: Run) -> bool:
     """Bo acquired, and no lease has lapsed since."""
     return bool(run.results.get("Bo")) and (
-        Move("lapse") not in run.moves[run.moves.index(Move("step", "Bo")) :]
+        max(_lapses(run), default=-1) < run.moves.index(Move("step", "Bo"))
     )
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from redis import Redis
 
-from labsupport.checking import expect, under_pressure
-from labsupport.race import Run
+from labsupport.checking import Run, expect, number, under_pressure
 
 MUG = "shop:stock:mug"
 VAST = 10**12 + 7  # more than any shop has, and still exact however Lua writes it
@@ -18,9 +17,7 @@ return 1
 
 
 def stock(run: Run, key: str = MUG) -> int:
-    value = str(run.r.get(key) or 0)
-    assert value.removeprefix("-").isdigit(), f"{key} holds {value!r}, not a whole number"
-    return int(value)
+    return number(run.r, key)
 
 
 def stock_is_never_negative(run: Run) -> None:

@@ -11,6 +11,7 @@ class Answer:
     exercise: str
     function: Callable
     status: str
+    rule: str = ""  # that the verdict names
     says: str = ""  # part of the verdict's message
 
     def __str__(self):
@@ -18,11 +19,12 @@ class Answer:
 
 
 _answers = []
+_ruled_out = set()
 
 
-def _filed_as(exercise, status, says=""):
+def _filed_as(exercise, status, rule="", says=""):
     def file(function):
-        _answers.append(Answer(exercise, function, status, says))
+        _answers.append(Answer(exercise, function, status, rule, says))
         return function
 
     return file
@@ -32,11 +34,21 @@ def right(exercise):
     return _filed_as(exercise, "passed")
 
 
-def wrong(exercise, says="", status="failed"):
-    return _filed_as(exercise, status, says)
+def wrong(exercise, says="", *, rule="", status="failed"):
+    return _filed_as(exercise, status, rule, says)
 
 
 def all_answers():
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     return _answers
+
+
+def rules_out(exercise, *extras):
+    """The task itself forbids a needless "lock", or a "counter" in another key."""
+    _ruled_out.update((exercise, extra) for extra in extras)
+
+
+def ruled_out():
+    all_answers()
+    return _ruled_out

@@ -169,7 +169,7 @@ def under_a_lease(r, key, quantity):
         return get_then_set(r, key, quantity)
 
 
-@wrong("stock.take", "for ever", status="inconclusive")
+@wrong("stock.take", "deadlock")
 def under_a_lock_that_outlives_its_holder(r, key, quantity):
     while not r.setnx(f"{key}:lock", 1):
         time.sleep(0.01)

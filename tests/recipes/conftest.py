@@ -5,12 +5,6 @@ from labsupport.backends import find_binary
 from labsupport.topologies import cluster_client, launch_cluster
 
 
-@pytest.fixture(autouse=True)
-def time_for_every_order(monkeypatch):
-    """Some of these races have hundreds of orders, and no learner is waiting."""
-    monkeypatch.setattr("labsupport.race.stage.CHECK_SECONDS", 120)
-
-
 @pytest.fixture(scope="session")
 def cluster_nodes():
     binary = find_binary()

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import threading
 import time
 import traceback
 import uuid
@@ -87,6 +86,12 @@ def test_a_dead_client_sends_nothing_more(lab):
     assert verdict.run.moves == [Move("step", "Ana"), Move("crash", "Ana")]
 
 
+def test_a_dead_client_takes_no_turn_when_the_rest_finish(lab):
+    twice = dict.fromkeys(["Ana", "Bo"], lambda r: (r.incr(KEY), r.incr(KEY)))
+    run = lab.race(twice).play("Ana", "crash Ana", quiet=True)
+    assert (run.results, run.dead, run.r.get(KEY)) == ({"Bo": (2, 3)}, ["Ana"], "3")
+
+
 def test_a_crash_is_also_tried_with_nobody_to_repair_it(lab):
     def count(r):
         r.incr(KEY)
@@ -124,6 +129,7 @@ def test_a_lease_can_lapse_during_work_outside_redis(lab):
             inside.pop()
 
     options = {"clients": {"Ana": locked, "Bo": locked}, "setup": lambda r: inside.clear()}
+    options["rules"] = [lambda run: not inside]
     assert lab.race(**options).check().status == "passed"
     shown = repr(lab.race(**options, lapses="shop:lock").check())
     assert "shop:lock expires" in shown and "token2" in shown and "two at once" in shown
@@ -139,26 +145,11 @@ def test_the_shortest_failure_is_shown(lab):
     assert [step.who for step in race.check().run.steps] == ["Bo", "Ana", "Ana"]
 
 
-def test_too_many_orders_are_no_pass(lab, monkeypatch):
-    monkeypatch.setattr("labsupport.race.stage.CHECK_SECONDS", 1.2)
-    crowd = dict.fromkeys("ABCDEFGH", lambda r: (r.incr(KEY), r.incr(KEY)))
-    assert lab.race(crowd).check().status == "inconclusive"
-
-
-def test_a_busy_machine_is_given_longer(lab, monkeypatch):
-    def starved(r):  # of the processor
-        threading.Event().wait(0.05)
-        return r.incr(KEY), r.incr(KEY)
-
-    monkeypatch.setattr("labsupport.race.stage.CHECK_SECONDS", 0.4)
-    monkeypatch.setattr("labsupport.race.stage.BUSY", 100)
-    monkeypatch.setattr("labsupport.race.stage.time.process_time", lambda: 0)
-    assert lab.race({"Ana": starved, "Bo": starved}).check().orders == 6
-
-
 def test_a_pass_claims_an_expiry_only_if_one_was_tried(lab):
     def claims(ttl):
-        race = lab.race({"Ana": lambda r: (r.set(KEY, 1, ex=ttl), r.get(KEY))}, lapses="*")
+        race = lab.race(
+            {"Ana": lambda r: (r.set(KEY, 1, ex=ttl), r.get(KEY))}, rules=at_most_one, lapses="*"
+        )
         return "an expiry" in race.check().message
 
     assert claims(60) and not claims(None)
@@ -184,8 +175,9 @@ def test_scripts_are_told_apart_by_the_functions_that_send_them(lab):
 
 def test_the_stepper_steps_crashes_undoes_and_resets(lab):
     twice = dict.fromkeys(["Ana", "Bo"], lambda r: (r.get(KEY), r.incr(KEY)))
-    stepper = lab.race(twice, rules=[at_most_one]).stepper()
+    stepper = lab.race(twice, rules=[at_most_one], crashes=True).stepper()
     for name in ["Ana", "Ana", "Ana", "Bo"]:  # Ana has only two steps
+        assert stepper.buttons[Move("crash", "Bo")].disabled  # he has not begun
         stepper.buttons[Move("step", name)].click()
     stepper.buttons[Move("crash", "Bo")].click()
     assert "dies" in stepper.panel.value and "No rule broke" in stepper.panel.value
@@ -225,7 +217,10 @@ def test_a_client_that_polls_with_a_new_token_each_time_is_explored_to_the_end(l
             time.sleep(0.05)
         r.delete("shop:lock")
 
-    race = lab.race({"Ana": take_turn, "Bo": take_turn}, crashes=True, lapses="shop:lock")
+    clients, faults = {"Ana": take_turn, "Bo": take_turn}, {"crashes": True, "lapses": "shop:lock"}
+    race = lab.race(
+        clients, rules=[lambda run: run.dead or not run.r.exists("shop:lock")], **faults
+    )
     assert race.check().status == "passed"
 
 

@@ -1,0 +1,1 @@
+"""Run the raced code, with its connections, threads, clock and chance in our hands."""
