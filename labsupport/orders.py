@@ -1,5 +1,6 @@
 """Read a CSV file of orders: the shop's own, or one that a learner saved from a spreadsheet."""
 
+import codecs
 import csv
 import io
 import os
@@ -7,12 +8,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import webencodings
+
 from labsupport.errors import LabError
 
 Cart = list[tuple[str, int]]
 
 COLUMNS = ("order_id", "sku", "quantity")
 MAX_BYTES = 100_000_000
+ENCODINGS = 'encoding="cp1252" (Western Windows), encoding="gbk" (Chinese Windows) or the like'
 # "6.0" and "6,00" are six. "6.000" is six in one country and six thousand in the next.
 WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,15})(?:[.,]00?)?")
 THOUSANDS = re.compile(r"[0-9]{3}")
@@ -20,21 +24,22 @@ THOUSANDS = re.compile(r"[0-9]{3}")
 ROUNDED = re.compile(r"[0-9](?:[.,][0-9]+)?E\+[1-9][0-9]")
 
 
-def read_orders(path: str | os.PathLike[str]) -> dict[str, Cart]:
+def read_orders(path: str | os.PathLike[str], encoding: str = "utf-8") -> dict[str, Cart]:
     """Each order's lines as (sku, quantity), by order id, in file order.
 
     Carts are not tidied: a product may come twice, and a quantity may be below 1.
+    `encoding` is for a file with no byte order mark.
     """
     orders: dict[str, Cart] = {}
-    for line in read_lines(path):
+    for line in read_lines(path, encoding):
         orders.setdefault(line["order_id"], []).append((line["sku"], int(line["quantity"])))
     return orders
 
 
-def read_lines(path: str | os.PathLike[str]) -> Iterator[dict[str, str]]:
+def read_lines(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[dict[str, str]]:
     """Each cart line's cells, by column name. Those of `COLUMNS` have been checked."""
     path = Path(path).expanduser()
-    text = io.StringIO(_text_of(path), newline=None)
+    text = io.StringIO(_text_of(path, encoding), newline=None)
     header, delimiter, header_line = _find_header(path, text)
     width = len(header)
     while not header[-1]:
@@ -72,18 +77,20 @@ def _rows(
         raise LabError(f"{path.name}, line {number}: {cause}") from None
 
 
-def _text_of(path: Path) -> str:
+def _text_of(path: Path, encoding: str) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise LabError(f"{path.name} is over {MAX_BYTES // 10**6} MB. Replay a part of it.")
-        return path.read_text(encoding="utf-8-sig")
+        unmarked = webencodings.Encoding(encoding, codecs.lookup(encoding))
+        return webencodings.decode(path.read_bytes(), unmarked, errors="strict")[0]
+    except LookupError:
+        raise LabError(f"There is no encoding {encoding!r}. Try {ENCODINGS}.") from None
     except OSError as error:
         raise LabError(f"Cannot read {path.absolute()}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         number = error.object.count(b"\n", 0, error.start) + 1
-        raise LabError(
-            f'{path.name}, line {number}: this is not UTF-8 text. Save the file as "CSV UTF-8".'
-        ) from None
+        cause = f'this is not {encoding} text. Save it as "CSV UTF-8", or pass {ENCODINGS}.'
+        raise LabError(f"{path.name}, line {number}: {cause}") from None
 
 
 def _find_header(path: Path, text: io.StringIO) -> tuple[list[str], str, int]:

@@ -9,10 +9,10 @@ CARTS = {"007": [("gift box", 2), ("gift box", 0)], "2": [("thé", -1)]}
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, **options):
         path = tmp_path / "mine.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_orders(path)
+        return read_orders(path, **options)
 
     return read
 
@@ -20,6 +20,8 @@ def read(tmp_path):
 FORMS = {
     "plain": PLAIN,
     "byte order mark": "\ufeff" + PLAIN,
+    "UTF-16, as Excel saves it": ("\ufeff" + PLAIN.replace(",", "\t")).encode("utf-16-le"),
+    "UTF-16, big-endian": ("\ufeff" + PLAIN).encode("utf-16-be"),
     "CRLF": PLAIN.replace("\n", "\r\n"),
     "CR": PLAIN.replace("\n", "\r"),
     "no last newline": PLAIN.strip(),
@@ -64,8 +66,8 @@ def test_a_spreadsheets_habits_change_nothing(read, form):
         (PLAIN + '3,"two\nlines",1\n,jug,1', "line 7: order_id is empty"),
         (PLAIN + "1.23457E+11,mug,1", "line 5: a spreadsheet has rounded the order_id"),
         (PLAIN + '3,"5,01234E+12",1', "rounded the sku"),
-        (PLAIN.encode("cp1252"), "line 3: this is not UTF-8"),
-        (PLAIN.encode("utf-16"), "line 1: this is not UTF-8"),
+        (PLAIN.encode("cp1252"), "line 3: this is not utf-8"),
+        (PLAIN.encode("gbk"), 'encoding="gbk"'),
     ],
     ids=lambda value: ascii(value[-24:]),
 )
@@ -73,6 +75,17 @@ def test_an_error_names_the_line_and_the_cause(read, content, message):
     with pytest.raises(LabError, match="mine.csv") as error:
         read(content)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "gbk", "latin-1", "utf-16-le", "utf-8-sig"])
+def test_an_encoding_can_be_named_and_a_byte_order_mark_overrules_it(read, encoding):
+    assert read(PLAIN.encode(encoding), encoding=encoding) == CARTS
+    assert read("\ufeff" + PLAIN, encoding=encoding) == CARTS
+
+
+def test_an_unknown_encoding_is_named(read):
+    with pytest.raises(LabError, match="no encoding 'ansi-ish'"):
+        read(PLAIN, encoding="ansi-ish")
 
 
 def test_a_missing_file_or_a_folder_is_named(tmp_path):

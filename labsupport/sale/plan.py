@@ -31,11 +31,11 @@ def shop_sale() -> Sale:
     return Sale(orders, stock)
 
 
-def sale_from(path: str | os.PathLike[str], units: int = 50) -> Sale:
+def sale_from(path: str | os.PathLike[str], units: int = 50, encoding: str = "utf-8") -> Sale:
     """Any orders file, with `units` of each product in it, and one customer for each order."""
     if type(units) is not int or not 0 < units <= MOST:
         raise LabError(f"units must be an int from 1 to {MOST:,}, not {units!r}.")
-    orders = [Order(id, id, cart) for id, cart in read_orders(path).items()]
+    orders = [Order(id, id, cart) for id, cart in read_orders(path, encoding).items()]
     return Sale(orders, {sku: units for order in orders for sku, _ in order.cart})
 
 
