@@ -6,12 +6,15 @@ import pytest
 
 from labsupport import LabError
 from labsupport.capstone import my_checkout, watch
+from labsupport.recipes import rate_limit
+from labsupport.recipes.stock import Stock
+from labsupport.sale import checkout as course
 from labsupport.sale import faults
 from labsupport.sale.checkout import Checkout
 from labsupport.sale.faults import Workers
 from labsupport.sale.plan import CALM, GALE, STORM, Sale, Trouble, sale_from, shop_sale
 from labsupport.sale.replay import replay
-from labsupport.sale.shop import Order
+from labsupport.sale.shop import CLICKS, HOLD, TIMERS, Order
 from labsupport.sale.shortcuts import SAFEGUARDS, admit_everyone, without
 from labsupport.views.dashboard import dashboard, recording
 from tests.answers import all_answers
@@ -63,6 +66,82 @@ def test_other_right_answers_survive_it_too(r):
     right = {a.exercise: a.function for a in all_answers() if a.status == "passed"}
     checkout = Checkout(*(right[f"sale.{stage}"] for stage in Checkout._fields))
     assert not replay(r, REHEARSAL, checkout, GALE).broken
+
+
+def mails_whatever_happens(r, order, send_receipt):
+    if not (sold := course.pay(r, order, send_receipt)):
+        send_receipt(order)
+    return sold
+
+
+def mails_and_refuses(r, order, send_receipt):
+    send_receipt(order)
+    return False
+
+
+def refuses_a_repeat(r, order, send_receipt):
+    return Stock(r).state(order.id) == "held" and course.pay(r, order, send_receipt)
+
+
+def cancels_and_refuses(r, order, send_receipt):
+    return not course.cancel(r, order.id)
+
+
+def sweeping(seconds_early):
+    return lambda r, now, cancel: course.sweep(r, now + seconds_early, cancel)
+
+
+def cancels_early_by_itself(r, now, cancel):
+    course.sweep(r, now + 60, course.cancel)
+
+
+def sets_a_short_timer(r, order, now):
+    r.zadd(TIMERS, {order.id: now + HOLD - 60}, nx=True)
+    return course.take_goods_and_coupon(r, order)
+
+
+def admits_one_too_few(r, user, now):
+    return rate_limit.allow(r, f"shop:clicks:{user}", now * 1000, CLICKS - 1, 60_000)
+
+
+RECEIPTS, TRUE = "receipts go to paid orders", "every answer is true"
+ON_TIME = "orders are cancelled on time"
+WRONG_STAGES = {
+    "mails an order that came too late": (Checkout(pay=mails_whatever_happens), RECEIPTS),
+    "mails and refuses": (Checkout(pay=mails_and_refuses), RECEIPTS),
+    "never mails": (Checkout(pay=lambda r, order, _: course.pay(r, order, id)), RECEIPTS),
+    "refuses every payment": (Checkout(pay=lambda *_: False), TRUE),
+    "refuses a repeated payment": (Checkout(pay=refuses_a_repeat), TRUE),
+    "cancels and refuses": (Checkout(pay=cancels_and_refuses), TRUE),
+    "admits one too few": (Checkout(admit=admits_one_too_few), TRUE),
+    "sweeps ten minutes early": (Checkout(sweep=sweeping(HOLD)), ON_TIME),
+    "sweeps two seconds early": (Checkout(sweep=sweeping(2)), ON_TIME),
+    "sweeps a minute late": (Checkout(sweep=sweeping(-60)), ON_TIME),
+    "cancels early by itself": (Checkout(sweep=cancels_early_by_itself), ON_TIME),
+    "sets a short timer": (Checkout(place=sets_a_short_timer), ON_TIME),
+    **{
+        f"always says {answer}": (Checkout(place=lambda *_, answer=answer: answer), TRUE)
+        for answer in ("held", "short", "invalid", "sold", "released", None)
+    },
+}
+
+
+@pytest.mark.parametrize("faults", [0, 0.02])
+@pytest.mark.parametrize("name", WRONG_STAGES)
+def test_a_stage_that_wrongs_its_customers_fails_the_audit(r, name, faults):
+    checkout, rule = WRONG_STAGES[name]
+    trouble = Trouble(0.3, 0.5, 0.3, 0.3, kills=faults, lost_replies=faults)
+    assert rule in replay(r, SALE.first(40), checkout, trouble).broken
+
+
+def test_a_client_that_is_not_the_labs_is_refused_and_keeps_its_keys(lab):
+    with lab.spare().client() as plain:
+        plain.set("shop:theirs", 1)
+        with pytest.raises(LabError, match="open lab"):
+            replay(plain, SALE.first(5), Checkout())
+        assert plain.keys() == ["shop:theirs"]
+    with pytest.raises(LabError, match="decode_responses"):
+        replay(lab.client(decode_responses=False), SALE.first(5), Checkout())
 
 
 def test_one_seed_gives_one_history_whether_watched_or_not(r):

@@ -14,13 +14,20 @@ from labsupport.sale.shop import BOARD, CLICKS, WALLET, WINDOW, Order
 
 @dataclass
 class Ledger:
-    """What the checkout said and did, as seen from outside. It is never read from Redis."""
+    """What the checkout said and did, as seen from outside. Redis holds no part of it."""
 
     admitted: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # by user
     answers: dict[str, str] = field(default_factory=dict)  # by order; "held" is never replaced
     paid: dict[str, Order] = field(default_factory=dict)
     refunded: set[str] = field(default_factory=set)  # cancelled: goods and coupon given back
     receipts: Counter[str] = field(default_factory=Counter)
+    turned_away: list[tuple[str, int]] = field(default_factory=list)  # user, and time
+    # Each fault excuses one click that was counted in vain, and a receipt that never went out.
+    struck_clicks: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    struck_payments: set[str] = field(default_factory=set)
+    # Breaches that can only be seen as they happen.
+    untrue: list[str] = field(default_factory=list)
+    mistimed: list[str] = field(default_factory=list)
 
     def units_paid_for(self) -> Counter[str]:
         units: Counter[str] = Counter()
@@ -55,6 +62,9 @@ def audit(r: Redis, sale: Sale, ledger: Ledger) -> list[Finding]:
             f"order {id}: {count} receipts" for id, count in ledger.receipts.items() if count > 1
         ),
         "nobody beats the rate limit": _too_fast(ledger.admitted),
+        "receipts go to paid orders": _wrong_receipts(ledger),
+        "every answer is true": [*ledger.untrue, *_turned_away_with_room(ledger)],
+        "orders are cancelled on time": ledger.mistimed,
     }
     return [Finding(rule, list(found)) for rule, found in breaches.items()]
 
@@ -84,3 +94,22 @@ def _too_fast(admitted: Mapping[str, list[int]]) -> Iterator[str]:
         spans = [last - first for first, last in zip(times, times[CLICKS:], strict=False)]
         if spans and min(spans) < WINDOW:
             yield f"user {user}: {CLICKS + 1} clicks in {min(spans)} s"
+
+
+def _wrong_receipts(ledger: Ledger) -> Iterator[str]:
+    for id in ledger.receipts:
+        if id not in ledger.paid:
+            yield f"order {id}: a receipt, but not paid"
+    for id in ledger.paid:
+        if id not in ledger.receipts and id not in ledger.struck_payments:
+            yield f"order {id}: paid with no fault, but no receipt"
+
+
+def _turned_away_with_room(ledger: Ledger) -> Iterator[str]:
+    for user, now in ledger.turned_away:
+        admitted, struck = (
+            sum(now - WINDOW < time <= now for time in times.get(user, ()))
+            for times in (ledger.admitted, ledger.struck_clicks)
+        )
+        if admitted + struck < CLICKS:
+            yield f"user {user}: turned away after {admitted} clicks"

@@ -12,16 +12,17 @@ from typing import Any
 from redis import Redis
 
 from labsupport.errors import LabError
+from labsupport.lab import running
 from labsupport.race import pause
 from labsupport.recipes import leaderboard
-from labsupport.recipes.stock import Level, Stock
+from labsupport.recipes.stock import Level, Stock, add_up
 from labsupport.sale.audit import Ledger, audit
 from labsupport.sale.checkout import Checkout
 from labsupport.sale.faults import Workers
 from labsupport.sale.mishaps import Endless, Stages
 from labsupport.sale.outcome import Frame, Outcome
 from labsupport.sale.plan import CALM, STORM, Sale, Trouble
-from labsupport.sale.shop import BOARD, HOLD, LEASE, TIMERS, WALLET, WINDOW, Order
+from labsupport.sale.shop import AVAILABLE, BOARD, HOLD, LEASE, TIMERS, WALLET, WINDOW, Order
 
 ORDERS_A_MINUTE = 48
 SWEEP_EVERY = 5  # seconds
@@ -43,6 +44,7 @@ def replay(
     on_frame: Callable[[list[Frame]], object] | None = None,
 ) -> Outcome:
     """Empty the shop, run the sale, and audit it. `r` is one of the lab's clients."""
+    _require_lab_client(r)
     if not sale.orders:
         raise LabError("This sale has no orders.")
     stages = Stages(checkout)
@@ -61,6 +63,17 @@ def replay(
     return Outcome(frames, audit(r, sale, day.ledger), day.ledger)
 
 
+def _require_lab_client(r: Redis) -> None:
+    lab = running()
+    if not (lab and getattr(r, "connection_pool", None) in lab._pools):
+        raise LabError(
+            "A replay deletes every shop: key and injects faults, so it runs only on a client of "
+            "an open lab. Pass labsupport.start().redis."
+        )
+    if not r.get_encoder().decode_responses:
+        raise LabError("A replay needs a client with decode_responses=True, such as lab.redis.")
+
+
 def _open_shop(r: Redis, sale: Sale) -> None:
     old = list(r.scan_iter("shop:*", count=100_000))
     for start in range(0, len(old), 1000):
@@ -77,10 +90,11 @@ class Day:
     def __init__(self, r: Redis, sale: Sale, stages: Stages, workers: Workers) -> None:
         self.r, self.stage, self.workers = r, stages.call, workers
         self.rng, self.trouble, self.faults = workers.rng, workers.trouble, workers.faults
-        self.now, self.ledger = 0, Ledger()
+        self.now, self.ledger, self.stock = 0, Ledger(), Stock(r)
         self.events: list[tuple[int, int, Callable[[], object]]] = []
         self.ticket = count()
         self.deadlines: dict[str, int] = {}
+        self.last_struck_sweep = -1  # when a fault last struck the sweeper
         wanted = Counter(sku for order in sale.orders for sku, _ in order.cart if sku in sale.stock)
         self.featured = [sku for sku, _ in wanted.most_common(FEATURED)]
         self.closes = len(sale.orders) * 60 // ORDERS_A_MINUTE + HOLD + 2 * LEASE
@@ -140,28 +154,72 @@ class Day:
             order = Order(f"{name}-{number}", name, [(copied.cart[0][0], 1)])
             self.after(number, partial(self.click, order))
 
+    def strikes(self) -> int:
+        return self.faults["workers killed"] + self.faults["lost replies"]
+
     def click(self, order: Order, rival: Callable[[], object] | None = None) -> str | None:
         def request() -> str:
             if not self.stage("admit", f"user {order.user}", self.r, order.user, self.now):
                 self.faults["clicks turned away"] += 1
+                self.ledger.turned_away.append((order.user, self.now))
                 return "turned away"
             self.ledger.admitted[order.user].append(self.now)
             self.deadlines.setdefault(order.id, self.now + HOLD)
-            answer: str = self.stage("place", f"order {order.id}", self.r, order, self.now)
+            answer = self.stage("place", f"order {order.id}", self.r, order, self.now)
             if self.ledger.answers.get(order.id) != "held":
                 self.ledger.answers[order.id] = answer
-            return answer
+                if answer == "held":
+                    last_second = self.deadlines[order.id] - 1 - self.now
+                    if last_second >= 0:
+                        self.after(last_second, partial(self.expect_held, order))
+                    self.after(HOLD + LEASE, partial(self.expect_released, order))
+            return "None" if answer is None else answer  # None is what a fault gives
 
-        return self.workers.call(request, rival)
+        before = self.strikes()
+        answer = self.workers.call(request, rival)
+        for _ in range(self.strikes() - before):
+            self.ledger.struck_clicks[order.user].append(self.now)
+        if answer not in (None, "turned away") and not self.is_true(answer, order):
+            self.ledger.untrue.append(f"order {order.id}: told {answer!r}")
+        return answer
+
+    def is_true(self, answer: object, order: Order) -> bool:
+        """Whether `place` was right to say so, just now."""
+        try:
+            cart = add_up(order.cart)
+        except ValueError:
+            return answer == "invalid"
+        if answer == "short":
+            left = self.r.hmget(AVAILABLE, list(cart))
+            return any(int(n or 0) < wanted for n, wanted in zip(left, cart.values(), strict=True))
+        return answer == self.stock.state(order.id)
+
+    def unpaid_and(self, state: str, order: Order) -> bool:
+        return order.id not in self.ledger.paid and self.stock.state(order.id) == state
+
+    def expect_held(self, order: Order) -> None:
+        if self.unpaid_and("released", order):
+            self.ledger.mistimed.append(f"order {order.id}: cancelled before its deadline")
+
+    def expect_released(self, order: Order) -> None:
+        excused = self.last_struck_sweep >= self.deadlines[order.id]
+        if not excused and self.unpaid_and("held", order):
+            self.ledger.mistimed.append(f"order {order.id}: held {LEASE} s after its deadline")
 
     def bank(self, order: Order, last_moment: bool = False) -> None:
         """It calls until it has an answer, and takes the money if that is yes."""
         self.faults["last-moment payments"] += last_moment
         pay = partial(self.stage, "pay", f"order {order.id}", self.r, order, self.send_receipt)
+        before = self.strikes()
         sold = self.workers.call(lambda: bool(pay()), self.sweeper if last_moment else None)
+        if self.strikes() > before:
+            self.ledger.struck_payments.add(order.id)
         if sold is None:
             self.after(5, partial(self.bank, order))
-        elif sold and order.id not in self.ledger.paid:
+        elif not sold:
+            if self.now < self.deadlines[order.id] or self.stock.state(order.id) != "released":
+                self.ledger.untrue.append(f"order {order.id}: its payment was refused")
+        elif order.id not in self.ledger.paid:
             self.ledger.paid[order.id] = order
             if self.chance(self.trouble.repeats):
                 self.faults["repeated payments"] += 1
@@ -177,10 +235,13 @@ class Day:
                 self.ledger.refunded.add(order_id)
             return cancelled
 
+        before = self.strikes()
         self.workers.call(partial(self.stage, "sweep", f"now={self.now}", self.r, self.now, cancel))
+        if self.strikes() > before:
+            self.last_struck_sweep = self.now
 
     def frame(self, progress: float) -> Frame:
-        ledger, levels = self.ledger, Stock(self.r).levels()
+        ledger, levels = self.ledger, self.stock.levels()
         answers = Counter(ledger.answers.values())
         orders = {
             "reserved": answers["held"],

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from redis import Redis
 
 TIMERS = "shop:timers"  # sorted set: order ids, scored by the deadline for payment
+AVAILABLE = "shop:{stock}:available"  # hash, kept by `Stock`: product -> units
 BOARD = "shop:best-sellers"  # sorted set: products, scored by units sold
 WALLET = "shop:coupons:wallet"  # hash: coupon code -> uses left
 SPENT = "shop:coupons:spent"  # hash: order id -> the code that it spent, or "" once cancelled

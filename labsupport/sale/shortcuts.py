@@ -10,7 +10,7 @@ from labsupport.errors import LabError
 from labsupport.recipes import dedupe
 from labsupport.recipes.stock import Stock
 from labsupport.sale.checkout import Checkout, cancel, pay, take_goods_and_coupon
-from labsupport.sale.shop import BOARD, DAY, HOLD, SPENT, TIMERS, WALLET, Order
+from labsupport.sale.shop import AVAILABLE, BOARD, DAY, HOLD, SPENT, TIMERS, WALLET, Order
 
 Send = Callable[[Order], object]
 
@@ -62,7 +62,7 @@ def cancel_step_by_step(r: Redis, order_id: str) -> bool:
     state, cart = r.hmget(order, ["state", "cart"])
     if state == "held" and cart:
         for sku, quantity in json.loads(cart):
-            r.hincrby("shop:{stock}:available", sku, int(quantity))
+            r.hincrby(AVAILABLE, sku, int(quantity))
             r.hincrby("shop:{stock}:held", sku, -int(quantity))
         r.hset(order, "state", "released")
     return cancel(r, order_id)
