@@ -2,10 +2,16 @@
 
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from inspect import isawaitable
 from typing import Any
 
 from redis import Redis, RedisCluster
 from redis.client import NEVER_DECODE
+
+RECORD = """
+redis.call('SETBIT', KEYS[1], ARGV[1], 1)
+redis.call('SETBIT', KEYS[2], ARGV[2], 1)
+"""
 
 # KEYS[1] is scratch space. No other client sees it, as a script is one step.
 COMBINE = """
@@ -20,6 +26,7 @@ RAW = {NEVER_DECODE: True}  # a bitmap is not text, whatever the client's decode
 
 def days(r: Redis | RedisCluster, key: str, first: int, last: int) -> int:
     """How many bits are set at offsets `first` to `last`, inclusive."""
+    _require_sync(r)
     if any(type(offset) is not int or offset < 0 for offset in (first, last)):
         raise ValueError(f"offsets are whole numbers from 0, not {first!r} and {last!r}")
     return r.bitcount(key, first, last, mode="BIT")
@@ -37,6 +44,7 @@ class SignIns:
     def __init__(
         self, r: Redis | RedisCluster, name: str, zone: tzinfo = UTC, max_user: int = 10_000_000
     ) -> None:
+        _require_sync(r)
         if type(max_user) is not int or not 0 < max_user < 2**32:
             raise ValueError(f"max_user must be an int from 1 to 2**32 - 1, not {max_user!r}")
         if not isinstance(zone, tzinfo):
@@ -49,10 +57,8 @@ class SignIns:
         if not isinstance(when, datetime) or when.utcoffset() is None:
             raise ValueError(f"when must be a datetime with a time zone, not {when!r}")
         day = when.astimezone(self.zone).date()
-        with self.r.pipeline(transaction=True) as pipe:
-            pipe.setbit(self.year_key(user, day.year), _offset(day), 1)
-            pipe.setbit(self.day_key(day), user, 1)
-            pipe.execute()
+        keys = self.year_key(user, day.year), self.day_key(day)
+        self.r.eval(RECORD, 2, *keys, _offset(day), user)
 
     def dates(self, user: int, year: int) -> list[date]:
         """The days of `year` on which the user signed in, in order."""
@@ -113,3 +119,8 @@ def _day(day: date) -> date:
 
 def _offset(day: date) -> int:
     return day.timetuple().tm_yday - 1
+
+
+def _require_sync(r: object) -> None:
+    if isawaitable(r):
+        raise TypeError("this needs a plain redis.Redis: an asyncio client would send nothing")

@@ -14,6 +14,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from inspect import isawaitable
 from typing import Any
 
 from redis import Redis, RedisError
@@ -23,8 +24,8 @@ LOADING = "loading:"  # no JSON text starts like this
 # Only the caller whose marker is still there may replace it. A TTL of 0 just removes it.
 FILL = """
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
-if ARGV[3] == '0' then return redis.call('DEL', KEYS[1]) end
-redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
+redis.call('DEL', KEYS[1])  -- a full server lets a script go on once it has written
+if ARGV[3] ~= '0' then redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
 return 1
 """
 
@@ -69,6 +70,7 @@ def fetch(
     wait_ms: int = 30_000,
 ) -> Any:
     """The cached value, or else that of `load()`, which returns None if there is no such thing."""
+    _require_sync(r)
     _require_valid(jitter, ttl_seconds, missing_ttl_seconds, lease_ms, wait_ms)
     marker = LOADING + secrets.token_hex(16)
     if (found := value_or_turn(r, key, marker, lease_ms, wait_ms)) is not None:
@@ -86,4 +88,10 @@ def fetch(
 
 def invalidate(r: Redis, key: str) -> None:
     """Call this after the commit. It removes a value, and equally a loader's right to store one."""
+    _require_sync(r)
     r.delete(key)
+
+
+def _require_sync(r: object) -> None:
+    if isawaitable(r):
+        raise TypeError("this needs a plain redis.Redis: an asyncio client would send nothing")

@@ -3,11 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from fnmatch import fnmatchcase
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, NamedTuple, Self
 
-from redis import Redis, ResponseError
+from redis import Redis, RedisCluster, ResponseError
 
 log = logging.getLogger(__name__)
 
@@ -18,23 +19,30 @@ EVENTS = {
     "$": "set setrange setbit append incrby incrbyfloat pfadd",
     "l": "lpush rpush lpop rpop linsert lset lrem ltrim sortstore",
     "s": "sadd srem spop sinterstore sunionstore sdiffstore",
-    "h": "hset hdel hincrby hincrbyfloat",
+    "h": "hset hdel hincrby hincrbyfloat hexpire hpersist",
+    "hx": "hexpired",  # h on Redis, x on Valkey
     "z": "zadd zincr zrem zpopmin zpopmax zremrangebyscore zremrangebyrank zremrangebylex "
-    "zinterstore zunionstore zdiffstore zrangestore",
-    "t": "xadd xdel xtrim xsetid",
+    "zinterstore zunionstore zdiffstore zrangestore geosearchstore georadiusstore",
+    "t": "xadd xdel xtrim xsetid xgroup-create xgroup-destroy xgroup-setid "
+    "xgroup-createconsumer xgroup-delconsumer",
     "x": "expired",
     "e": "evicted",
     "m": "keymiss",
     "n": "new",
+    "o": "overwritten",
+    "c": "type_changed",
 }
 FLAG_OF = {event: flag for flag, events in EVENTS.items() for event in events.split()}
+NOT_PLAIN = "a handler must be a plain function, not async or a generator: it would not run"
 
 
 def ensure_flags(r: Redis, needed: str) -> None:
     """Switch on the flags in `needed`, and leave on those that others rely on."""
+    _require_sync(r)
     current = str(r.config_get(SETTING).get(SETTING, ""))
     if set(needed.replace("A", ALL)) - set(current.replace("A", ALL)):
-        r.config_set(SETTING, current + needed)
+        hidden = "n" if "A" in current else ""  # beside A, Redis may not say that n is on
+        r.config_set(SETTING, current + hidden + needed)
 
 
 class ConfigForbidden(RuntimeError):
@@ -56,23 +64,34 @@ class Listener:
     def __init__(
         self, r: Redis, every_db: bool = False, configure: bool = True, recheck: float = 5
     ) -> None:
+        _require_sync(r)
+        if isinstance(r, RedisCluster):
+            raise TypeError("each node has its own events: give each a Listener and a plain client")
         if not recheck > 0:
             raise ValueError(f"recheck must be a positive number of seconds, not {recheck!r}")
         self._r, self._configure, self._recheck = r, configure, recheck
         self._db = "*" if every_db else r.get_connection_kwargs().get("db", 0)
         self._routes: dict[str, list[tuple[str, Handler]]] = {}
+        self._flags: set[str] = set()
         self._stopping = threading.Event()
         self._thread = threading.Thread()  # never started: `start` makes the one that runs
 
-    def on(self, event: str, keys: str = "*") -> Callable[[Handler], Handler]:
-        """Decorate a handler of `event`, for the keys that match a shell-style pattern."""
-        if event not in FLAG_OF:
-            raise ValueError(f"{event!r} is not one of the events: {' '.join(FLAG_OF)}")
+    def on(self, event: str, keys: str = "*", flag: str = "") -> Callable[[Handler], Handler]:
+        """Decorate a handler of `event`, for the keys that match a shell-style pattern.
+
+        An event that is not in `EVENTS` needs its `flag`, such as "d" for a module's.
+        """
+        if not (flag := flag or FLAG_OF.get(event, "")):
+            raise ValueError(f"give the flag of {event!r}, or choose from: {' '.join(FLAG_OF)}")
+        event, keys = (self._r.get_encoder().decode(text, force=True) for text in (event, keys))
 
         def register(handler: Handler) -> Handler:
+            if iscoroutinefunction(handler):
+                raise TypeError(NOT_PLAIN)
             if self._thread.is_alive():
                 raise RuntimeError("add every handler before the listener starts")
             self._routes.setdefault(event, []).append((keys, handler))
+            self._flags.update(flag)
             return handler
 
         return register
@@ -101,11 +120,13 @@ class Listener:
         self.stop()
 
     def _ensure_flags(self) -> None:
-        needed = "E" + "".join(sorted({FLAG_OF[event] for event in self._routes}))
+        needed = "E" + "".join(sorted(self._flags))
         try:
             if self._configure:
                 ensure_flags(self._r, needed)
         except ResponseError as error:
+            if "Invalid event class" in str(error):
+                raise ValueError(f"this server lacks one of the flags {needed}: {error}") from error
             raise ConfigForbidden(
                 f"The server refuses CONFIG ({error}). Have its owner add the flags {needed} to "
                 f"{SETTING}, then pass configure=False."
@@ -129,15 +150,18 @@ class Listener:
             try:
                 if pubsub.connection is None:
                     pubsub, check_at = self._subscribe(), 0
-                message = pubsub.get_message(timeout=0.02)
-                if message and message["type"] == "pmessage":
-                    self._dispatch(message)
-                elif message:  # redis-py has reconnected by itself, perhaps to a new server
-                    check_at = 0
+                pubsub.check_health()
+                # Not `get_message`: with `decode_responses`, it fails on a key that is not text.
+                if pubsub.connection.can_read(timeout=0.02):
+                    reply = pubsub.connection.read_response(
+                        disable_decoding=True, push_request=True
+                    )
+                    if reply[0] == b"pmessage":
+                        self._dispatch(channel=reply[2], data=reply[3])
                 if time.monotonic() > check_at:  # last, so that its failure holds up no message
                     check_at = time.monotonic() + self._recheck
                     self._ensure_flags()
-            except ConfigForbidden as error:
+            except (ConfigForbidden, ValueError) as error:
                 log.error("%s", error)
             except Exception as error:
                 log.warning("Events may be lost until the listener has reconnected: %s", error)
@@ -145,16 +169,19 @@ class Listener:
                 self._stopping.wait(0.2)
         pubsub.close()
 
-    def _dispatch(self, message: dict[str, Any]) -> None:
-        encoder = self._r.get_encoder()
-        channel, key = (
-            encoder.encode(message[part]).decode(encoder.encoding, "backslashreplace")
-            for part in ("channel", "data")
-        )
-        db, _, name = channel.removeprefix("__keyevent@").partition("__:")
+    def _dispatch(self, channel: bytes, data: bytes) -> None:
+        db, _, name = channel.decode().removeprefix("__keyevent@").partition("__:")
+        key = data.decode(self._r.get_encoder().encoding, "backslashreplace")
         for keys, handler in self._routes[name]:
             if fnmatchcase(key, keys):
                 try:
-                    handler(Event(name, key, int(db)))
+                    result = handler(Event(name, key, int(db)))
+                    if isinstance(result, Awaitable | Generator | AsyncGenerator):
+                        raise TypeError(NOT_PLAIN)
                 except Exception:
                     log.exception("A handler failed on the event %s of %r", name, key)
+
+
+def _require_sync(r: object) -> None:
+    if isawaitable(r):
+        raise TypeError("this needs a plain redis.Redis: an asyncio client would send nothing")

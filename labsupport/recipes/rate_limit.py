@@ -2,6 +2,8 @@
 
 import secrets
 from dataclasses import dataclass
+from inspect import isawaitable
+from typing import Any
 
 from redis import Redis, RedisCluster
 from redis.exceptions import NoScriptError
@@ -95,6 +97,7 @@ class Limiter:
         window_ms: int,
         algorithm: str = "sliding",
     ) -> None:
+        _require_sync(r)
         _require(1, limit=limit, window_ms=window_ms)
         if algorithm == "bucket":
             _require(1, limit_times_window=limit * window_ms)
@@ -102,32 +105,38 @@ class Limiter:
             raise ValueError(f"algorithm must be one of {list(ALGORITHMS)}, not {algorithm!r}")
         self._r, self._script = r, r.register_script(SERVER_TIME + ALGORITHMS[algorithm])
         self._policy, self._logs_calls = (b"%d" % limit, b"%d" % window_ms), algorithm == "sliding"
+        self._decode = r.get_encoder().decode
         # With the policy in the key, two policies cannot spoil each other's count.
         self._prefix = f"{name}:{algorithm}:{limit}:{window_ms}:"
 
     def key(self, who: str) -> str:
-        return f"{self._prefix}{who}"
+        return f"{self._prefix}{self._decode(who, force=True)}"  # b"ana" is "ana" too
 
     def hit(self, who: str, now_ms: int | None = None) -> Decision:
         """Count a call if it is allowed. Without `now_ms`, the time is the server's."""
-        args: list[bytes | str | int] = [*self._policy, b"" if now_ms is None else now_ms]
         if now_ms is not None:
             _require(0, now_ms=now_ms)
-        if self._logs_calls:
-            args.append(secrets.token_hex(8))
-        try:  # on a path this busy, it pays to go round the wrappers of `Script`
-            reply = self._r.execute_command("EVALSHA", self._script.sha, 1, self.key(who), *args)
+        key, now = self.key(who), b"" if now_ms is None else now_ms
+        try:
+            reply = self._send("EVALSHA", self._script.sha, key, now)
         except NoScriptError:
-            reply = self._script([self.key(who)], args)
+            reply = self._send("EVAL", self._script.script, key, now)
         return Decision(True, reply, 0) if reply >= 0 else Decision(False, 0, -reply)
 
     def reset(self, who: str) -> None:
         """Give `who` a full quota again."""
         self._r.delete(self.key(who))
 
+    def _send(self, verb: str, script: Any, key: str, now: int | bytes) -> int:
+        command = (verb, script, 1, key, *self._policy, now)
+        if self._logs_calls:  # the call's id makes it safe to send again
+            return self._r.execute_command(*command, secrets.token_hex(8))
+        return _send_once(self._r, key, *command)
+
 
 def allow(r: Redis, key: str, now_ms: int, limit: int, window_ms: int) -> bool:
     """A sliding log in `key`, as a plain yes or no."""
+    _require_sync(r)
     _require(0, now_ms=now_ms, limit=limit)
     _require(1, window_ms=window_ms)
     left = r.eval(SLIDING_LOG, 1, key, limit, window_ms, now_ms, secrets.token_hex(8))
@@ -138,4 +147,22 @@ def spend(r: Redis, key: str, now_ms: int, limit: int, window_ms: int) -> bool:
     """A token bucket in `key`, as a plain yes or no."""
     _require(0, now_ms=now_ms)
     _require(1, limit=limit, window_ms=window_ms, limit_times_window=limit * window_ms)
-    return int(r.eval(TOKEN_BUCKET, 1, key, limit, window_ms, now_ms)) >= 0
+    return _send_once(r, key, "EVAL", TOKEN_BUCKET, 1, key, limit, window_ms, now_ms) >= 0
+
+
+def _send_once(r: Redis | RedisCluster, key: str, *command: Any) -> Any:
+    """Raises if the reply is lost, where redis-py would send the command again."""
+    _require_sync(r)
+    if isinstance(r, RedisCluster):  # it does not retry a command that names its node
+        return r.execute_command(*command, target_nodes=r.get_node_from_key(key))
+    connection = r.connection_pool.get_connection()
+    try:
+        connection.send_command(*command)
+        return connection.read_response()
+    finally:
+        r.connection_pool.release(connection)
+
+
+def _require_sync(r: object) -> None:
+    if isawaitable(r):
+        raise TypeError("this needs a plain redis.Redis: an asyncio client would send nothing")

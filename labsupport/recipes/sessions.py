@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 from dataclasses import dataclass
+from inspect import isawaitable
 from typing import Any
 
 from redis import Redis, RedisCluster
@@ -23,17 +24,27 @@ redis.call('ZREMRANGEBYSCORE', index, '-inf', now)
 redis.call('ZADD', index, now + lifetime, session)
 redis.call('HSET', session, 'user', user)
 redis.call('EXPIRE', session, idle)
-redis.call('EXPIRE', index, idle)
+redis.call('EXPIRE', index, idle, 'NX')
+redis.call('EXPIRE', index, idle, 'GT')
 """
 
-LOAD = """
+VISIT = """
 local session, index, idle = KEYS[1], KEYS[2], ARGV[1]
 local ends = tonumber(redis.call('ZSCORE', index, session) or 0)
 if ends <= tonumber(redis.call('TIME')[1]) then return {} end
-if redis.call('EXPIRE', session, idle) == 0 then return {} end
-redis.call('EXPIRE', index, idle)
-return redis.call('HGETALL', session)
+-- GT never shortens a TTL: the user may also have a session with a longer timeout.
+redis.call('EXPIRE', session, idle, 'GT')
+redis.call('EXPIRE', index, idle, 'GT')
 """
+LOAD = VISIT + "return redis.call('HGETALL', session)"
+CHANGE = (
+    VISIT
+    + """
+if redis.call('EXISTS', session) == 0 then return 0 end
+redis.call('HSET', session, ARGV[2], ARGV[3])
+return 1
+"""
+)
 
 TOKEN = re.compile(r"([0-9a-f]{32})\.[A-Za-z0-9_-]{43}")
 
@@ -45,6 +56,7 @@ def _require_seconds(seconds: int) -> None:
 
 def update(r: Redis | RedisCluster, key: str, field: str, value: str, ttl_seconds: int) -> bool:
     """Set a field of hash `key` and renew its TTL, but only if it still exists."""
+    _require_sync(r)
     _require_seconds(ttl_seconds)
     return r.eval(UPDATE, 1, key, field, value, ttl_seconds) == 1
 
@@ -59,6 +71,7 @@ class Sessions:
     lifetime_seconds: int = 24 * 60 * 60  # however active: a stolen token must not last for ever
 
     def __post_init__(self) -> None:
+        _require_sync(self.r)
         _require_seconds(self.idle_seconds)
         _require_seconds(self.lifetime_seconds)
 
@@ -73,16 +86,20 @@ class Sessions:
         if not (keys := self._keys(token)):
             return None
         flat: Any = self.r.eval(LOAD, 2, *keys, self.idle_seconds)
-        texts = [self.r.get_encoder().decode(item, force=True) for item in flat]
+        decode = self.r.get_encoder().decode
+        texts = [decode(item, force=True) for item in flat]
         return dict(zip(texts[::2], texts[1::2], strict=True)) or None
 
     def update(self, token: str | None, field: str, value: str) -> bool:
         """Set one field. False if the session has ended."""
+        encoder = self.r.get_encoder()
+        # As `load` will read them. Bytes that are not text fail here, and not at every later visit.
+        field, value = (str(encoder.encode(part), encoder.encoding) for part in (field, value))
         if field == "user":
             raise ValueError("a session cannot change its user: log in again")
-        if not self.load(token):
+        if not (keys := self._keys(token)):
             return False
-        return update(self.r, self._keys(token)[0], field, value, self.idle_seconds)
+        return self.r.eval(CHANGE, 2, *keys, self.idle_seconds, field, value) == 1
 
     def log_out(self, token: str | None) -> None:
         if keys := self._keys(token):
@@ -115,3 +132,8 @@ def _tag(user: str) -> str:
     if not isinstance(user, str) or not user:
         raise ValueError(f"user must be a string that is not empty, not {user!r}")
     return _digest(user)[:32]
+
+
+def _require_sync(r: object) -> None:
+    if isawaitable(r):
+        raise TypeError("this needs a plain redis.Redis: an asyncio client would send nothing")

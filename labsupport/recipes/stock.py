@@ -7,6 +7,7 @@ confirmed or released later, and so that every call is safe to repeat.
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from inspect import isawaitable
 from typing import Any, NamedTuple
 
 from redis import Redis, RedisCluster
@@ -33,6 +34,8 @@ def add_up(items: Iterable[tuple[str, int]]) -> dict[str, int]:
         cart[product] = cart.get(product, 0) + quantity
     if not cart:
         raise ValueError("the cart is empty")
+    if len({isinstance(product, str) for product in cart}) > 1:
+        raise ValueError("give every product as a str: to Redis, b'mug' and 'mug' are the same")
     return cart
 
 
@@ -40,7 +43,7 @@ def reserve(r: Redis, items: Iterable[tuple[str, int]]) -> list[str]:
     """Take every (key, quantity) and return [], or take nothing and return the short keys."""
     cart = add_up(items)
     keys = list(cart)
-    short = r.eval(RESERVE, len(keys), *keys, *cart.values())
+    short = _send_once(r, keys[0], "EVAL", RESERVE, len(keys), *keys, *cart.values())
     return [keys[i - 1] for i in short]  # Lua counts from 1
 
 
@@ -75,6 +78,7 @@ if state and state ~= 'held' then return state == outcome and 1 or 0 end
 -- An unknown order cannot be sold. It can be released, in case its reservation is on its way.
 if not state and outcome == 'sold' then return 0 end
 
+redis.call('HDEL', order, 'state')  -- a full server lets a script go on once it has written
 for _, line in ipairs(cjson.decode(cart or '[]')) do
   redis.call('HINCRBY', held, line[1], '-' .. line[2])
   redis.call('HINCRBY', target, line[1], line[2])
@@ -93,6 +97,12 @@ for _, line in ipairs(cjson.decode(ARGV[1])) do
   redis.call('HINCRBY', available, line[1], line[2])
 end
 return 1
+"""
+
+LEVELS = """
+local levels = {}
+for i, key in ipairs(KEYS) do levels[i] = redis.call('HGETALL', key) end
+return levels
 """
 
 MOST = 10**12  # units in a delivery, or seconds: far below where a script could overflow halfway
@@ -122,6 +132,7 @@ class Stock:
         self, r: Redis | RedisCluster, prefix: str = "shop:", keep_seconds: int = 7 * 86_400
     ) -> None:
         """Finished orders and deliveries are remembered for `keep_seconds`."""
+        _require_sync(r)
         if type(keep_seconds) is not int or not 0 < keep_seconds <= MOST:
             raise ValueError(f"keep_seconds must be an int from 1 to {MOST}, not {keep_seconds!r}")
         self._r: Any = r
@@ -165,10 +176,8 @@ class Stock:
 
     def levels(self) -> dict[str, Level]:
         """Every product's units, all at one moment."""
-        with self._r.pipeline(transaction=True) as pipe:
-            for key in (self._available, self._held, self._sold):
-                pipe.hgetall(key)
-            columns = pipe.execute()
+        replies = self._r.eval(LEVELS, 3, self._available, self._held, self._sold)
+        columns = [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in replies]
         return {
             self._text(sku): Level(*(int(column.get(sku, 0)) for column in columns))
             for sku in sorted(columns[0])
@@ -190,3 +199,21 @@ def _as_json(cart: dict[str, int]) -> str:
     lines = [(sku, str(quantity)) for sku, quantity in sorted(cart.items())]
     # Unescaped, so that text which cannot be encoded fails in the client, not halfway through Lua.
     return json.dumps(lines, ensure_ascii=False)
+
+
+def _send_once(r: Redis | RedisCluster, key: str, *command: Any) -> Any:
+    """Raises if the reply is lost, where redis-py would send the command again."""
+    _require_sync(r)
+    if isinstance(r, RedisCluster):  # it does not retry a command that names its node
+        return r.execute_command(*command, target_nodes=r.get_node_from_key(key))
+    connection = r.connection_pool.get_connection()
+    try:
+        connection.send_command(*command)
+        return connection.read_response()
+    finally:
+        r.connection_pool.release(connection)
+
+
+def _require_sync(r: object) -> None:
+    if isawaitable(r):
+        raise TypeError("this needs a plain redis.Redis: an asyncio client would send nothing")

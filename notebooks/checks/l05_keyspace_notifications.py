@@ -9,6 +9,7 @@ from redis.client import PubSub
 from labsupport.checking import Exercise, Lesson, Question, expect
 from labsupport.race import Race, Run, round_trips
 from labsupport.race.blame import brief
+from labsupport.race.snapshot import as_text
 from labsupport.recipes.listener import ALL, SETTING, ensure_flags
 
 # events.parse
@@ -88,33 +89,50 @@ def it_hears_stock_and_expiry_and_nothing_else(r: Redis, follow: Any) -> None:
 # events.flags
 
 
-def _sends_config_set(r: Redis, ensure_flags: Any, before: str, needed: str) -> bool:
+def _flags_written(r: Redis, ensure_flags: Any, before: str, needed: str) -> str | None:
+    """The value of the last CONFIG SET, if there was one."""
     r.config_set(SETTING, before)
     with round_trips() as trips:
         ensure_flags(r, needed)
-    sent = [" ".join(map(str, command)).upper() for trip in trips for command in trip]
-    return any(command.startswith("CONFIG SET") for command in sent)
+    sent = [" ".join(map(as_text, command)) for trip in trips for command in trip]
+    values = [text.rpartition(" ")[2] for text in sent if text.upper().startswith("CONFIG SET")]
+    return values[-1] if values else None
+
+
+def _meaning(flags: str) -> set[str]:
+    """Beside `A`, some servers report `n` and some do not, so it is left to another scenario."""
+    letters = set(flags.replace("A", ALL))
+    return letters - {"n"} if letters >= set(ALL) else letters
 
 
 def new_flags_join_the_old(r: Redis, ensure_flags: Any) -> None:
     cases = [("", "Ex"), ("Kl", "Ex"), ("El", "Ex"), ("Kx", "Ex"), ("KA", "Ex"), ("Ee", "Kg$")]
-    for before, needed in [*cases, ("KEA", "Em"), ("Ex", "EA"), ("Eg$lshzxe", "EA")]:
+    for before, needed in [*cases, ("KEA", "Em"), ("Ex", "EA"), ("Eg$lshzxe", "EA"), ("Kn", "Ex")]:
         r.config_set(SETTING, before)
         ensure_flags(r, needed)
         after, wanted = str(r.config_get(SETTING)[SETTING]), "".join(dict.fromkeys(before + needed))
-        assert set(after.replace("A", ALL)) == set(wanted.replace("A", ALL)), (
+        assert _meaning(after) == _meaning(wanted), (
             f"with {before!r} on and {needed!r} needed, the flags should be {wanted!r} in some "
             f"order, but they are {after!r}"
         )
-    # Redis 7.0 does not report `n` beside `A`, so reading the flags back would prove nothing.
-    assert _sends_config_set(r, ensure_flags, "KEA", "En"), "`A` does not include `n`: add it"
+    written = _flags_written(r, ensure_flags, "KEA", "En")
+    assert "n" in (written or ""), "`A` does not include `n`: add it"
 
 
 def nothing_is_set_when_nothing_is_missing(r: Redis, ensure_flags: Any) -> None:
     cases = [("xE", "Ex"), ("lxKE", "Ex"), ("AKE", "Ex"), ("AKE", "KEA"), ("AE", ALL)]
     for before, needed in cases:
-        assert not _sends_config_set(r, ensure_flags, before, needed), (
+        assert _flags_written(r, ensure_flags, before, needed) is None, (
             f"it sent CONFIG SET, though {before!r} already covers {needed!r}"
+        )
+
+
+def a_flag_that_redis_does_not_report_is_kept(r: Redis, ensure_flags: Any) -> None:
+    # On Redis 7.0 these are also what KEAn and KAn read back as.
+    for before, needed in [("AKE", "Em"), ("AK", "Ex")]:
+        written = _flags_written(r, ensure_flags, before, needed)
+        assert "n" in (written or ""), (
+            f"it read {before!r} and wrote {written!r}, which would switch off a hidden `n`"
         )
 
 
@@ -233,11 +251,16 @@ LESSON = Lesson(
                 "`AKE` covers `x` without containing it. Replace `A` with `g$lshzxetd` before you "
                 "compare.",
                 "If any needed letter is missing, CONFIG SET the current flags followed by the "
-                "needed ones. Redis does not mind a letter given twice.",
+                "needed ones, and by `n` if you read `A`. A letter may be given twice.",
             ],
             why="It compares what the flags mean rather than how they are spelt, and what it "
-            "writes includes all that it read, so the flags that were on stay on.",
-            scenarios=[new_flags_join_the_old, nothing_is_set_when_nothing_is_missing],
+            "writes includes all that it read, and the `n` that `A` may hide. So the flags that "
+            "were on stay on.",
+            scenarios=[
+                new_flags_join_the_old,
+                nothing_is_set_when_nothing_is_missing,
+                a_flag_that_redis_does_not_report_is_kept,
+            ],
         ),
         Exercise(
             "events.collect",

@@ -274,7 +274,8 @@ LESSON = Lesson(
                 "ZADD for each id in the loop, and return the table of ids.",
             ],
             why="The script finds and rescores in one step, so the next caller sees those jobs as "
-            "not yet due. They never leave the set, so a worker that dies only delays them.",
+            "not yet due. They never leave the set, so a worker that dies only delays them. "
+            "`_send_once` is an extra: `r.eval` passes too.",
             scenarios=[
                 due_jobs_are_leased_earliest_first,
                 a_job_returns_when_its_lease_ends,

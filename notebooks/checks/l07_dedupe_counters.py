@@ -403,8 +403,9 @@ LESSON = Lesson(
                 "Queue `hincrby` and `expire(key, ttl_seconds, nx=True)` on `r.pipeline()`, and "
                 "return the first of the replies.",
             ],
-            why="The transaction makes the count and the TTL one step, so the key is never seen "
-            "without a TTL. NX leaves a running TTL alone, and HINCRBY gives each number once.",
+            why="A script, like a transaction, makes the count and the TTL one step, so the key is "
+            "never seen without a TTL. NX leaves a running TTL alone, and HINCRBY gives each "
+            "number once. `_send_once` is an extra: it stops a lost reply from counting twice.",
             scenarios=[
                 callers_get_one_two_three,
                 later_calls_do_not_extend_the_window,

@@ -384,7 +384,7 @@ LESSON = Lesson(
             why="Python rejects bad lines and adds up the rest, so the script sees each key once. "
             "Its first loop only reads, so the shortages are those of one moment, and its second "
             "runs only when every DECRBY will succeed. It returns positions, so that Python can "
-            "hand back the caller's own keys.",
+            "hand back the caller's own keys. `_send_once` is an extra: `r.eval` passes too.",
             scenarios=[
                 a_cart_is_taken_whole,
                 a_short_cart_takes_nothing_and_names_every_shortage,

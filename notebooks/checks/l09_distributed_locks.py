@@ -353,7 +353,8 @@ LESSON = Lesson(
                 "of DEL. From Python: `r.eval(script, 1, key, token) == 1`.",
             ],
             why="No other client runs during a script, so the lock that it deletes is the lock "
-            "that it compared. A missing key reads as `false`, which equals no token.",
+            "that it compared. A missing key reads as `false`, which equals no token. "
+            "`_send_once` is an extra: `r.eval` passes too.",
             scenarios=[
                 only_the_holder_releases,
                 releasers,

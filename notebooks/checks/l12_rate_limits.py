@@ -478,7 +478,8 @@ LESSON = Lesson(
             ],
             why="The refill is worked out from the stored time, within the step that spends. A "
             "refusal writes nothing, so it loses nothing. Counting in drops avoids rounding, and "
-            "by the time that the key expires the bucket would have been full anyway.",
+            "by the time that the key expires the bucket would have been full anyway. "
+            "`_send_once` is an extra: `r.eval` passes too.",
             scenarios=[
                 all_the_state_is_in_the_key,
                 calls_in_one_millisecond_each_count,

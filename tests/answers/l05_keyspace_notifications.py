@@ -91,7 +91,20 @@ def writes_the_union(r, needed):
     current = set(r.config_get(SETTING)[SETTING].replace("A", "g$lshzxetd"))
     wanted = current | set(needed.replace("A", "g$lshzxetd"))
     if wanted != current:
-        r.config_set(SETTING, "".join(wanted))
+        unseen = {"n"} if current >= set("g$lshzxetd") else set()
+        r.config_set(SETTING, "".join(wanted | unseen))
+
+
+@wrong("events.flags", "hidden `n`")
+def believes_what_it_reads(r, needed):
+    current = r.config_get(SETTING)[SETTING]
+    if set(needed.replace("A", "g$lshzxetd")) - set(current.replace("A", "g$lshzxetd")):
+        r.config_set(SETTING, current + needed)
+
+
+@wrong("events.flags", "should be 'Ex'")
+def always_adds_new_keys(r, needed):
+    writes_the_union(r, needed + "n")
 
 
 @wrong("events.flags", "'KlEx'")

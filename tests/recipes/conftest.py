@@ -28,3 +28,29 @@ def cluster(cluster_nodes):
         client.flushall()
         client.script_flush()
         yield client
+
+
+async def _coroutine(*args):
+    pass
+
+
+def _generator(*args):
+    yield
+
+
+async def _async_generator(*args):
+    yield
+
+
+class _AsyncCallable:
+    async def __call__(self, *args):
+        pass
+
+
+@pytest.fixture(
+    params=[_coroutine, lambda *_: _coroutine(), _AsyncCallable(), _generator, _async_generator],
+    ids=["async def", "lambda", "object", "generator", "async generator"],
+)
+def never_runs(request):
+    """A function that returns before any of its work is done."""
+    return request.param

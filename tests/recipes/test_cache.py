@@ -76,6 +76,13 @@ def test_a_failed_load_lets_the_next_caller_try(r, load):
     assert r.keys() == []
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_loader_that_has_not_run_stores_nothing(r, never_runs):
+    with pytest.raises(TypeError, match="coroutine|generator"):
+        fetch(r, KEY, never_runs, 60)
+    assert r.keys() == []
+
+
 def test_a_waiter_gives_up_or_outwaits_a_dead_loader(r):
     r.set(KEY, LOADING + "dead", ex=60)
     with pytest.raises(TimeoutError):

@@ -1,3 +1,6 @@
+from decimal import Decimal
+from unittest.mock import Mock
+
 import pytest
 import redis
 
@@ -86,11 +89,32 @@ def test_a_failed_release_does_not_hide_the_error_of_the_work(lab):
         once(lab.flaky_client("EVAL"), KEY, declined, 30, 60)
 
 
-def test_work_whose_result_cannot_be_stored_is_not_released(r):
+@pytest.mark.parametrize("result", [Decimal("9.99"), {(1, 2): 3}, b"\xff"], ids=repr)
+def test_work_whose_result_is_not_json_is_still_done_once(r, result):
+    charge = Mock(return_value=result)
+    for _ in range(3):
+        with pytest.raises(TypeError, match="is done") as error:
+            once(r, KEY, charge, 30, 600)
+        assert repr(result) in str(error.value)
+    assert charge.call_count == 1 and r.ttl(KEY) > 30
+
+
+@pytest.mark.parametrize("fingerprint", [("mug", 3), {1: ("a",)}, None], ids=repr)
+def test_a_fingerprint_is_compared_as_json(r, fingerprint):
+    assert [once(r, KEY, work, 30, 60, fingerprint) for work in (list, declined)] == [[], []]
+
+
+def test_a_fingerprint_that_is_not_json_is_refused_before_the_work(r):
     with pytest.raises(TypeError):
-        once(r, KEY, object, 30, 60)
-    with pytest.raises(InProgress):
-        once(r, KEY, declined, 30, 60)
+        once(r, KEY, declined, 30, 60, fingerprint=b"digest")
+    assert not r.keys()
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_work_that_has_not_run_is_not_recorded(r, never_runs):
+    with pytest.raises(TypeError, match="plain function"):
+        once(r, KEY, never_runs, 30, 60)
+    assert once(r, KEY, lambda: 1, 30, 60) == 1
 
 
 def check(lab, call, rule, resends, **options):

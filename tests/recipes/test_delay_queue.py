@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import pytest
 
@@ -14,13 +15,16 @@ from labsupport.recipes import delay_queue
 from labsupport.recipes.delay_queue import DelayQueue, claim
 
 NAME = "shop:unpaid"
-DUE = "shop:{unpaid}:due"
+DUE, AGAIN = "shop:{unpaid}:due", "shop:{unpaid}:again"
 
 
 def let_pass(r, seconds):
     """The server's clock cannot be moved on, so move every deadline back."""
     for job_id in r.zrange(DUE, 0, -1):
         r.zincrby(DUE, -seconds, job_id)
+    for job_id, next_run in r.hgetall(AGAIN).items():
+        at, payload = next_run.split(" ", 1)
+        r.hset(AGAIN, job_id, f"{float(at) - seconds} {payload}")
 
 
 def ids(jobs):
@@ -168,7 +172,7 @@ def test_schedule_retry_and_cancel_leave_a_whole_job_or_none(lab, resends):
         return [queue.retry(job, -1) for job in queue.claim()]
 
     def whole_or_absent(run):
-        due, payloads, claims, _ = DelayQueue(run.r, NAME).keys
+        due, payloads, claims, *_ = DelayQueue(run.r, NAME).keys
         assert run.r.zrange(due, 0, -1) == run.r.hkeys(payloads) >= run.r.hkeys(claims)
 
     def cancelled_for_good(run):
@@ -189,6 +193,7 @@ class Entry:
     payload: str
     attempts: int = 0
     holder: int | None = None
+    next_run: "Entry | None" = None
 
 
 class Model:
@@ -198,11 +203,21 @@ class Model:
         self.jobs, self.dead = {}, {}
 
     def schedule(self, job_id, delay, payload):
-        if job_id in self.jobs:
+        new, old = Entry((self.now + delay, self.tick), payload), self.jobs.get(job_id)
+        if not old:
+            self.jobs[job_id] = new
+            self.dead.pop(job_id, None)
+        elif old.holder is not None and not old.next_run:
+            old.next_run = new
+        else:
             return False
-        self.jobs[job_id] = Entry((self.now + delay, self.tick), payload)
-        self.dead.pop(job_id, None)
         return True
+
+    def finish(self, job_id):
+        entry = self.jobs.pop(job_id)
+        if entry.next_run:
+            self.jobs[job_id] = entry.next_run
+        return entry.payload
 
     def cancel(self, job_id):
         return (self.jobs.pop(job_id, None), self.dead.pop(job_id, None)) != (None, None)
@@ -213,7 +228,7 @@ class Model:
         for _, job_id in due[:limit]:
             entry = self.jobs[job_id]
             if entry.attempts == self.most:
-                self.dead[job_id] = self.jobs.pop(job_id).payload
+                self.dead[job_id] = self.finish(job_id)
                 continue
             last = entry.attempts + 1 == self.most
             if not (last and claimed):
@@ -229,9 +244,9 @@ class Model:
         if not entry or entry.holder != holder:
             return False
         if how == "ack":
-            del self.jobs[job_id]
+            self.finish(job_id)
         elif entry.attempts == self.most:
-            self.dead[job_id] = self.jobs.pop(job_id).payload
+            self.dead[job_id] = self.finish(job_id)
         else:
             entry.due, entry.holder = (self.now + delay, self.tick), None
         return True
@@ -299,17 +314,72 @@ def test_the_worker_retries_and_then_buries(r, caplog):
     assert "'bad' failed on attempt 3" in caplog.text
 
 
-def test_a_batch_that_outlasts_its_lease_cannot_settle_what_it_lost(r):
+def test_a_job_that_outlasts_its_lease_cannot_settle_what_it_lost(r):
     def slow(job):
         if job.id == "a":
             let_pass(r, 31)
-            taken.extend(queue.claim(1))
+            taken.extend(queue.claim())
 
     queue, taken = DelayQueue(r, NAME), []
-    queue.schedule_many((name, 0, "") for name in "abc")
+    queue.schedule("a", 0)
     with working(queue, slow):
-        wait_until(lambda: queue.pending() == 1)
+        wait_until(lambda: taken)
     assert (ids(taken), queue.ack(*taken)) == (["a"], 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"batch": 10}], ids=str)
+@pytest.mark.parametrize("quick", [0, 15])
+def test_no_job_waits_out_its_lease_behind_slow_ones(r, monkeypatch, options, quick):
+    """Each slow job takes 20 seconds of a lease of 30, and then a rival takes what has lapsed."""
+    clock, seen, stolen = Mock(monotonic=Mock(return_value=0)), [], []
+    monkeypatch.setattr(delay_queue, "time", clock)
+
+    def handle(job):
+        seen.append((job.id, job.attempt))
+        if int(job.id) >= quick:
+            clock.monotonic.return_value += 20
+            let_pass(r, 20)
+            leased = [id for id, claim in r.hgetall(queue.keys[2]).items() if ":" in claim]
+            stolen.extend(id for id in leased if r.zscore(DUE, id) < r.time()[0])
+
+    queue, names = DelayQueue(r, NAME), [f"{n}" for n in range(quick + 10)]
+    queue.schedule_many((name, int(name) - 100, "") for name in names)
+    with working(queue, handle, **options):
+        wait_until(lambda: not queue.pending())
+    assert seen == [(name, 1) for name in names] and not stolen
+
+
+@pytest.mark.parametrize("batch", [1, 10])
+def test_a_job_may_schedule_its_own_next_run(r, batch):
+    def handle(job):
+        seen.append((job.payload, job.attempt))
+        if len(job.payload) < 3:
+            queue.schedule(job.id, 0, job.payload + "\0")
+        assert seen[-1] != (" \0", 1), "a failure after scheduling must not cost either run"
+
+    queue, seen = DelayQueue(r, NAME), []
+    queue.schedule("report", 0, " ")
+    with working(queue, handle, batch=batch, backoff=0.001):
+        wait_until(lambda: not queue.pending())
+    assert seen == [(" ", 1), (" \0", 1), (" \0", 2), (" \0\0", 1)]
+    assert r.keys() == []
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_handler_that_would_not_run_is_refused_and_nothing_is_lost(r, never_runs):
+    queue = DelayQueue(r, NAME)
+    queue.schedule_many((name, 0, "") for name in "abc")
+    with pytest.raises(TypeError, match="plain function"):
+        queue.work(never_runs, threading.Event())
+    assert queue.pending() == 3
+
+
+def test_the_worker_makes_one_round_trip_for_each_job(lab, r):
+    queue, stop = DelayQueue(r, NAME), threading.Event()
+    queue.schedule_many((name, 0, "") for name in "abcde")
+    with lab.round_trips() as trips:
+        queue.work(lambda job: job.id == "e" and stop.set(), stop)
+    assert len(trips) == 5 + 1 and r.keys() == []
 
 
 WORKER = """
@@ -324,7 +394,7 @@ def handle(job):
         threading.Event().wait()
     r.sadd("shop:done", job.id)
 
-DelayQueue(r, "shop:unpaid").work(handle, threading.Event(), batch=10)
+DelayQueue(r, "shop:unpaid").work(handle, threading.Event())
 """
 
 
@@ -338,14 +408,14 @@ def test_a_worker_process_under_kill_9_loses_nothing(real_lab, monkeypatch):
             wait_until(lambda: r.exists("shop:stuck"))
         finally:
             process.kill()
-    assert (r.scard("shop:done"), queue.pending()) == (13, 20)
+    assert (r.scard("shop:done"), queue.pending()) == (13, 17)
 
     let_pass(r, 31)
     seen = []
     with working(queue, lambda job: (seen.append(job), r.sadd("shop:done", job.id))):
         wait_until(lambda: not queue.pending())
     assert r.scard("shop:done") == 30
-    assert sorted(int(job.id) for job in seen if job.attempt == 2) == list(range(10, 20))
+    assert [job.id for job in seen if job.attempt == 2] == ["13"]
 
 
 def test_the_worker_and_its_jobs_outlive_a_server_crash(real_lab, caplog):

@@ -70,6 +70,16 @@ def test_an_event_counts_once_whatever_happens(lab, resends):
     assert lab.race(clients, rules=[all_or_nothing], **faults).check().status == "passed"
 
 
+def test_an_event_is_remembered_for_its_own_time_and_no_longer(r):
+    counted = f"{BOARD}:counted"
+    add_once(r, BOARD, "old", {"mug": 1}, keep_seconds=100)
+    add_once(r, BOARD, "kept", {"mug": 1})
+    r.zincrby(counted, -101, "old")
+    add_once(r, BOARD, "new", {"mug": 1}, keep_seconds=100)
+    assert r.zrange(counted, 0, -1) == ["new", "kept"]
+    assert r.ttl(counted) == pytest.approx(30 * 86_400, abs=60)
+
+
 def adds_and_merges(r):
     assert add_once(r, BOARD, "o1", {"mug": 2, "pot": 1})
     assert not add_once(r, BOARD, "o1", {"mug": 2, "pot": 1})

@@ -1,3 +1,4 @@
+import inspect
 import threading
 from queue import SimpleQueue
 
@@ -193,11 +194,62 @@ def test_it_listens_on_if_config_is_forbidden_later(server, caplog):
         assert next_event().key == "shop:a"
 
 
-def test_a_binary_key_name_is_escaped(server):
-    listener, next_event = hearing(r := server.client(decode_responses=False))
+@pytest.mark.parametrize("protocol", [2, 3])
+@pytest.mark.parametrize("decode", [True, False])
+def test_a_binary_key_name_is_escaped(server, decode, protocol):
+    r = server.client(decode_responses=decode, protocol=protocol, health_check_interval=0.001)
+    listener, next_event = hearing(r, keys=b"shop:*")
     with listener:
+        wait_until(lambda: r.info("commandstats")["cmdstat_ping"]["calls"] > 20)
         r.set(b"shop:\xff", 1)
         assert next_event().key == r"shop:\xff"
+
+
+@pytest.mark.parametrize(("before", "event"), [("KEAn", "keymiss"), ("KAn", "set")])
+def test_a_flag_that_redis_does_not_report_is_kept(server, before, event):
+    (r := server.client()).config_set(SETTING, before)
+    other, next_new_key = hearing(r, "new", configure=False)
+    with other, hearing(r, event)[0]:
+        r.set("shop:a", 1)
+        assert next_new_key().key == "shop:a"
+
+
+def test_the_events_of_newer_servers(server):
+    listener, next_event = hearing(r := server.client(), "hexpired")
+    listener.on("json.set", flag="d")(print)
+    with listener:
+        assert flags(r) == set("Ehxd")
+        if r.execute_command("COMMAND LIST", "FILTERBY", "PATTERN", "hpexpire"):
+            r.hset("shop:a", mapping={"brief": 1, "lasting": 2})
+            r.hpexpire("shop:a", 1, "brief")
+        else:
+            r.publish("__keyevent@0__:hexpired", "shop:a")
+        assert next_event() == Event("hexpired", "shop:a", 0)
+
+
+def test_a_flag_that_the_server_lacks_is_named(server):
+    listener = Listener(server.client())
+    listener.on("teleported", flag="?")(print)
+    with pytest.raises(ValueError, match="lacks one of the flags E"):
+        listener.start()
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_handler_that_would_not_run_is_refused_or_logged(r, never_runs, caplog):
+    listener = Listener(r)
+    if inspect.iscoroutinefunction(never_runs):
+        with pytest.raises(TypeError, match="plain function"):
+            listener.on("set")(never_runs)
+    else:
+        listener.on("set")(never_runs)
+        with listener:
+            r.set("shop:a", 1)
+            wait_until(lambda: "plain function" in caplog.text)
+
+
+def test_a_cluster_client_is_refused_as_it_would_hear_one_node(cluster):
+    with pytest.raises(TypeError, match="each node"):
+        Listener(cluster)
 
 
 COMMANDS = """
@@ -210,16 +262,21 @@ HSET h a 1; HINCRBY h a 1; HINCRBYFLOAT h a 1; HDEL h a;
 ZADD z 1 a 2 b 3 c 4 d 5 e 6 f 7 g; ZINCRBY z 1 g; ZINTERSTORE y 1 z; ZUNIONSTORE y 1 z;
 ZDIFFSTORE y 1 z; ZRANGESTORE y z 0 1; ZREM z a; ZPOPMIN z; ZPOPMAX z; ZREMRANGEBYSCORE z 3 3;
 ZREMRANGEBYRANK z 0 0; ZREMRANGEBYLEX z - +;
-XADD x 1 a 1; XADD x 2 a 1; XDEL x 1; XTRIM x MAXLEN 0; XSETID x 9
+XADD x 1 a 1; XADD x 2 a 1; XDEL x 1; XTRIM x MAXLEN 0; XSETID x 9;
+XGROUP CREATE x g 0; XGROUP SETID x g 1; XGROUP CREATECONSUMER x g c; XGROUP DELCONSUMER x g c;
+XGROUP DESTROY x g;
+GEOADD e 0 0 a; GEORADIUS e 0 0 1 km STORE f; GEOSEARCHSTORE f e FROMMEMBER a BYRADIUS 1 km
 """
 
 
 def test_the_table_of_events_agrees_with_the_server(server):
     r, found = server.client(), {}
+    newer = ["hexpire", "hpersist", "hexpired", "overwritten", "type_changed"]
+    known = {event: flag for event, flag in FLAG_OF.items() if event not in newer}
     with r.pubsub() as pubsub:
         pubsub.psubscribe("__keyevent@*", "end")
         assert pubsub.get_message(timeout=20) and pubsub.get_message(timeout=20)
-        for flag in set(FLAG_OF.values()):
+        for flag in set(known.values()):
             r.flushall()
             r.config_set(SETTING, f"E{flag}")
             for command in COMMANDS.split(";"):
@@ -228,4 +285,4 @@ def test_the_table_of_events_agrees_with_the_server(server):
             r.publish("end", "")
             while (channel := pubsub.get_message(timeout=20)["channel"]) != "end":
                 found[channel.partition(":")[2]] = flag
-    assert found | {"expired": "x", "evicted": "e"} == FLAG_OF
+    assert found | {"expired": "x", "evicted": "e"} == known

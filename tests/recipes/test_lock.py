@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from time import monotonic
@@ -90,9 +91,11 @@ def test_waiters_are_served_in_order_and_nobody_barges(lab, threads, patient, de
     r = lab.client(decode_responses=decoding)
     with hold(r, KEY, LONG_MS):
         waiters = [join_line(threads, r) for _ in range(5)]
-    assert fence_of_a_turn(r) == 7
-    assert [waiter.result() for waiter in waiters] == [2, 3, 4, 5, 6]
-    assert [key for key in lab.redis.scan_iter() if r.ttl(key) == -1] == [STATE]
+        assert all(r.ttl(key) > 0 for key in r.keys("*"))
+    latecomer = fence_of_a_turn(r)
+    fences = [*(waiter.result() for waiter in waiters), latecomer]
+    assert fences == sorted(set(fences))
+    assert -1 not in [r.ttl(key) for key in r.keys("*")]
     assert r.hlen(STATE) == 1
 
 
@@ -106,12 +109,10 @@ def test_a_waiter_is_woken_without_polling(lab, threads, monkeypatch):
         return [[command[0] for command in trip] for trip in trips]
 
     fence_of_a_turn(r)  # loads the scripts
-    with hold(r, KEY, LONG_MS) as lease:
+    with hold(r, KEY, LONG_MS):
         waiter = threads.submit(trips_of_a_turn)
         wait_until(lambda: r.llen(LINE))
     assert waiter.result(timeout=30) == [["EVALSHA"], ["BLPOP", "EVAL"], ["EVALSHA"]]
-    note = f"{KEY}:left:{lease.token}"
-    assert r.lrange(note, 0, -1) == ["1"] and r.ttl(note) > 0
 
 
 def test_a_wait_does_not_use_up_the_lease(lab, threads, monkeypatch):
@@ -139,9 +140,79 @@ def test_a_waiter_that_gives_up_leaves_the_line(r, wait_ms):
     assert not r.exists(LINE) and r.hkeys(STATE) == ["fence"]
 
 
+def test_a_fence_rises_after_its_hash_is_forgotten(r):
+    first = fence_of_a_turn(r)
+    assert 0 < r.pexpiretime(STATE) - first / 1000 <= lock.KEEP_MS + 1
+    r.delete(STATE)
+    wait_until(lambda: r.time()[0] * 10**6 + r.time()[1] > first)
+    assert fence_of_a_turn(r) > first
+
+
+def test_a_fence_rises_and_is_kept_if_the_clock_goes_back(r):
+    tomorrow = fence_of_a_turn(r) + 86_400 * 10**6
+    r.hset(STATE, "fence", tomorrow)
+    assert [fence_of_a_turn(r), fence_of_a_turn(r)] == [tomorrow + 1, tomorrow + 2]
+    assert r.ttl(STATE) > 86_400
+
+
+@pytest.mark.parametrize("locks", [1, 120])
+def test_a_crowd_of_waiters_leaves_connections_for_the_holder(real_lab, patient, locks):
+    def wait_and_look(key):
+        with hold(r, key, LONG_MS, LONG_MS):
+            return holding.is_set()
+
+    server, holding = real_lab.launch(), threading.Event()
+    keys = [f"shop:lock:{{{n % locks}}}" for n in range(120)]
+    with redis.Redis(**server.options) as r, ThreadPoolExecutor(120) as crowd:
+        observer = server.client()
+        with ExitStack() as held:
+            for key in set(keys[1:]) - {keys[0]}:
+                held.enter_context(hold(r, key, LONG_MS))
+            lease = held.enter_context(hold(r, keys[0], 3000, renewing=True))
+            holding.set()
+            waiters = [crowd.submit(wait_and_look, key) for key in keys]
+            wait_until(lambda: sum(observer.llen(f"{key}:line") for key in set(keys)) == 120)
+            ends = lease.ends
+            wait_until(lambda: lease.ends > ends)
+            assert observer.info("clients")["blocked_clients"] <= 25
+            holding.clear()
+        assert not any(waiter.result() for waiter in waiters)
+
+
+def test_a_release_waits_for_a_full_pool(lab):
+    r = lab.client(max_connections=1)
+    with hold(r, KEY):
+        threading.Timer(
+            0.05, r.connection_pool.release, [r.connection_pool.get_connection()]
+        ).start()
+    assert not r.exists(KEY)
+
+
+def test_a_waiter_keeps_within_a_short_socket_timeout(real_lab):
+    r = real_lab.client(socket_timeout=0.45)
+    with hold(r, KEY), pytest.raises(LockTimeout):
+        fence_of_a_turn(r, wait_ms=600)
+
+
+def test_a_release_and_its_wake_up_may_both_lose_their_replies(real_lab, threads, monkeypatch):
+    def send_twice(*command):
+        send(*command)
+        waiter.result()
+        return send(*command)
+
+    monkeypatch.setattr(lock, "BEAT_MS", 2000)
+    r, send = real_lab.client(), real_lab.redis.execute_command
+    fence_of_a_turn(r)  # loads the scripts
+    with hold(r, KEY, LONG_MS):
+        waiter = join_line(threads, real_lab.flaky_client("BLPOP", retry=Retry(NoBackoff(), 1)))
+        wait_until(lambda: r.info("clients")["blocked_clients"])
+        monkeypatch.setattr(r, "execute_command", send_twice)
+    assert waiter.done() and not real_lab.redis.exists(KEY)
+
+
 def test_a_dead_holder_is_outwaited(r):
     acquire(r, KEY, 50)
-    assert fence_of_a_turn(r) == 1
+    assert fence_of_a_turn(r)
 
 
 @pytest.mark.real
@@ -160,7 +231,7 @@ def test_a_killed_waiter_loses_its_place(real_lab, threads):
             finally:
                 child.kill()
         behind = join_line(threads, r)
-    assert behind.result() == 2
+    assert behind.result()
     assert not r.exists(LINE) and r.hkeys(STATE) == ["fence"]
 
 
@@ -193,7 +264,7 @@ def test_renewal_outlives_an_error_and_stops_at_release(r, naps, monkeypatch):
         ours, servers = lease.ends, r.pexpiretime(KEY)
         wait_until(lambda: lease.ends > ours and r.pexpiretime(KEY) > servers)
         assert r.get(KEY) == lease.token and not lease.lost
-    assert set(naps) == {LONG_MS / 3000}
+    assert naps[:3] == [LONG_MS / 3000, LONG_MS / 30_000, LONG_MS / 3000]
     assert not [thread for thread in threading.enumerate() if KEY in thread.name]
 
 
@@ -238,7 +309,7 @@ def test_every_order(lab, patient, monkeypatch, faults):
 
     def nothing_is_left_behind(run):
         assert run.dead or not run.r.exists(KEY, LINE)
-        assert run.r.pttl(KEY) != -1
+        assert -1 not in [run.r.pttl(key) for key in run.r.keys("*")]
 
     rules = [turns_are_fenced_and_an_overlap_is_reported, nothing_is_left_behind]
     race = lab.race(
@@ -257,5 +328,5 @@ def test_on_a_cluster(cluster, threads, key):
             cluster.set("shop:count", int(cluster.get("shop:count") or 0) + 1)
             return lease.fence
 
-    assert sorted(threads.map(add_one, range(40))) == list(range(1, 41))
+    assert len(set(threads.map(add_one, range(40)))) == 40
     assert int(cluster.get("shop:count")) == 40

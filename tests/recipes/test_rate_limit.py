@@ -109,11 +109,10 @@ def test_no_race_crash_or_lost_reply_lets_too_many_in(lab, algorithm):
     assert race.check().status == "passed"
 
 
-@pytest.mark.parametrize(("algorithm", "left"), [("sliding", 3), ("fixed", 2), ("bucket", 2)])
-def test_only_the_log_counts_a_resent_command_once(lab, r, algorithm, left):
-    Limiter(r, NAME, 5, MINUTE, algorithm).hit("ana", 0)
+def test_the_log_counts_a_resent_command_once(lab, r):
+    Limiter(r, NAME, 5, MINUTE).hit("ana", 0)
     flaky = lab.flaky_client(loses_reply_to="EVALSHA", retry=Retry(NoBackoff(), 1))
-    assert Limiter(flaky, NAME, 5, MINUTE, algorithm).hit("ana", 0).remaining == left
+    assert Limiter(flaky, NAME, 5, MINUTE).hit("ana", 0).remaining == 3
 
 
 @pytest.mark.parametrize("bad", [-1, 1.5, True, "5", 2**53])

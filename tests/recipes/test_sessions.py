@@ -90,8 +90,32 @@ def test_a_bad_timeout_is_refused(r, seconds):
 def test_a_session_has_one_user(r):
     with pytest.raises(ValueError):
         store(r).log_in("")
-    with pytest.raises(ValueError):
-        store(r).update(store(r).log_in("ana"), "user", "admin")
+    token = store(r).log_in("ana")
+    for field in ("user", b"user", bytearray(b"user"), memoryview(b"user")):
+        with pytest.raises(ValueError, match="its user"):
+            store(r).update(token, field, "admin")
+    assert store(r).load(token) == {"user": "ana"}
+
+
+def test_bytes_that_are_not_text_cannot_spoil_a_session(r):
+    token = store(r).log_in("ana")
+    for field, value in [("photo", b"\xff"), (b"\xff", "photo")]:
+        with pytest.raises(ValueError):
+            store(r).update(token, field, value)
+    assert store(r).update(token, b"visits", 3)
+    assert store(r).load(token) == {"user": "ana", "visits": "3"}
+
+
+@pytest.mark.parametrize("long_first", [True, False])
+def test_a_short_session_does_not_cut_a_long_one_short(r, long_first):
+    month = 30 * 86_400
+    long, short = store(r, idle_seconds=month, lifetime_seconds=month), store(r, idle_seconds=60)
+    tokens = {it: it.log_in("ana") for it in ([long, short] if long_first else [short, long])}
+    for token in tokens.values():
+        assert short.load(token) and short.update(token, "a", "b")
+    [brief] = [key for key in r.keys("*") if r.ttl(key) < month - 60]
+    r.delete(brief)
+    assert long.load(tokens[long]) and not short.load(tokens[short])
 
 
 @pytest.mark.parametrize(

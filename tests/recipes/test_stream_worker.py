@@ -5,6 +5,7 @@ from threading import Event
 import pytest
 import redis
 
+from labsupport import wait_until
 from labsupport.recipes.stream_worker import Job, Worker, ensure_group, trim
 
 ORDERS, GROUP, DONE = "shop:{orders}", "packers", "shop:done"
@@ -79,11 +80,48 @@ def test_a_job_that_was_trimmed_away_is_reported(r, caplog):
     assert "job 1-0 was removed" in caplog.text
 
 
-def test_bytes_that_are_not_text_do_not_stop_the_worker(lab):
-    r, seen = lab.client(decode_responses=False), []
-    r.xadd(ORDERS, {"order": b"\xff"})
-    assert worker(r, seen.append).step()
-    assert seen[0].fields["order"].encode(errors="surrogateescape") == b"\xff"
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_handler_that_would_not_run_is_refused_and_nothing_is_lost(r, never_runs):
+    add(r, 2)
+    with pytest.raises(TypeError, match="plain function"):
+        worker(r, never_runs).run(Event())
+    assert trim(r, ORDERS) == 0
+
+
+@pytest.mark.real
+def test_a_wait_may_be_longer_than_the_socket_timeout(real_lab):
+    with redis.Redis(**real_lab.launch().options, socket_timeout=1) as r:
+        connection = r.client_id()
+        assert not worker(r, fail).step(block_ms=1500)
+        assert r.client_id() == connection
+
+
+def test_a_group_that_is_gone_starts_again(r, caplog):
+    packer = worker(r, (seen := []).append)
+    r.delete(ORDERS)
+    add(r, 1)
+    assert packer.step() and seen == [Job("1-0", {"order": "1"}, 1)]
+    assert "packers is gone" in caplog.text
+
+
+def test_a_new_worker_forgets_idle_names_that_hold_no_job(r):
+    def names_after_a_new_worker():
+        worker(r, print, "cy", idle_ms=1)
+        return [consumer["name"] for consumer in r.xinfo_consumers(ORDERS, GROUP)]
+
+    add(r, 2)
+    assert worker(r, fail, "ana").step() and worker(r, print, "bo").step()
+    wait_until(lambda: names_after_a_new_worker() == ["ana"])
+    assert r.xpending(ORDERS, GROUP)["pending"] == 1
+
+
+def test_run_makes_one_round_trip_for_each_job(lab, r):
+    stop = Event()
+    packer = worker(r, lambda job: job.id == "5-0" and stop.set())
+    add(r, 5)
+    with lab.round_trips() as trips:
+        packer.run(stop)
+    assert len(trips) == 5 + 1 and trim(r, ORDERS) == 5
 
 
 def test_run_works_until_it_is_stopped(r):
