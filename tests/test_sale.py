@@ -31,6 +31,7 @@ REASONS = {
     "one winner": [
         "no order is both paid and refunded",
         "what was sold was paid for",
+        "receipts go to paid orders",
         BOARD,
         COUPONS,
     ],
@@ -131,7 +132,7 @@ WRONG_STAGES = {
 def test_a_stage_that_wrongs_its_customers_fails_the_audit(r, name, faults):
     checkout, rule = WRONG_STAGES[name]
     trouble = Trouble(0.3, 0.5, 0.3, 0.3, kills=faults, lost_replies=faults)
-    assert rule in replay(r, SALE.first(40), checkout, trouble).broken
+    assert rule in replay(r, SALE.first(80), checkout, trouble).broken
 
 
 def test_a_client_that_is_not_the_labs_is_refused_and_keeps_its_keys(lab):

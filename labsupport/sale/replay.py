@@ -94,6 +94,7 @@ class Day:
         self.events: list[tuple[int, int, Callable[[], object]]] = []
         self.ticket = count()
         self.deadlines: dict[str, int] = {}
+        self.told: list[tuple[Order, str]] = []  # what `place` has said during this event
         self.last_struck_sweep = -1  # when a fault last struck the sweeper
         wanted = Counter(sku for order in sale.orders for sku, _ in order.cart if sku in sale.stock)
         self.featured = [sku for sku, _ in wanted.most_common(FEATURED)]
@@ -116,6 +117,11 @@ class Day:
         while self.events and self.events[0][0] <= moment:
             self.now, _, event = heapq.heappop(self.events)
             event()
+            # Only now: inside a worker's call, our own reads would meet its faults.
+            for order, answer in self.told:
+                if not self.is_true(answer, order):
+                    self.ledger.untrue.append(f"order {order.id}: told {answer!r}")
+            self.told.clear()
 
     def finish(self) -> None:
         """Let the trouble die down, and give the sweeper every chance to clear up."""
@@ -165,7 +171,7 @@ class Day:
                 return "turned away"
             self.ledger.admitted[order.user].append(self.now)
             self.deadlines.setdefault(order.id, self.now + HOLD)
-            answer = self.stage("place", f"order {order.id}", self.r, order, self.now)
+            answer: str = self.stage("place", f"order {order.id}", self.r, order, self.now)
             if self.ledger.answers.get(order.id) != "held":
                 self.ledger.answers[order.id] = answer
                 if answer == "held":
@@ -173,14 +179,13 @@ class Day:
                     if last_second >= 0:
                         self.after(last_second, partial(self.expect_held, order))
                     self.after(HOLD + LEASE, partial(self.expect_released, order))
-            return "None" if answer is None else answer  # None is what a fault gives
+            self.told.append((order, answer))
+            return answer
 
         before = self.strikes()
         answer = self.workers.call(request, rival)
         for _ in range(self.strikes() - before):
             self.ledger.struck_clicks[order.user].append(self.now)
-        if answer not in (None, "turned away") and not self.is_true(answer, order):
-            self.ledger.untrue.append(f"order {order.id}: told {answer!r}")
         return answer
 
     def is_true(self, answer: object, order: Order) -> bool:
@@ -192,7 +197,7 @@ class Day:
         if answer == "short":
             left = self.r.hmget(AVAILABLE, list(cart))
             return any(int(n or 0) < wanted for n, wanted in zip(left, cart.values(), strict=True))
-        return answer == self.stock.state(order.id)
+        return answer is not None and answer == self.stock.state(order.id)
 
     def unpaid_and(self, state: str, order: Order) -> bool:
         return order.id not in self.ledger.paid and self.stock.state(order.id) == state
