@@ -1,5 +1,6 @@
 """Who signed in on which day, at one bit for each user and day."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from inspect import isawaitable
@@ -22,6 +23,7 @@ redis.call('DEL', KEYS[1])
 return result
 """
 RAW = {NEVER_DECODE: True}  # a bitmap is not text, whatever the client's decode_responses says
+BITS_OF = [[bit for bit in range(8) if byte & 128 >> bit] for byte in range(256)]
 
 
 def days(r: Redis | RedisCluster, key: str, first: int, last: int) -> int:
@@ -34,8 +36,9 @@ def days(r: Redis | RedisCluster, key: str, first: int, last: int) -> int:
 
 def offsets(bitmap: bytes | None) -> list[int]:
     """The offsets of the set bits. Offset 0 is the highest bit of the first byte."""
-    used = ((index, byte) for index, byte in enumerate(bitmap or b"") if byte)
-    return [8 * index + bit for index, byte in used for bit in range(8) if byte & 128 >> bit]
+    bitmap = bitmap or b""
+    used = (match.start() for match in re.finditer(rb"[^\0]", bitmap))  # skips empty bytes quickly
+    return [8 * index + bit for index in used for bit in BITS_OF[bitmap[index]]]
 
 
 class SignIns:

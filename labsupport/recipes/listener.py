@@ -70,6 +70,7 @@ class Listener:
         if not recheck > 0:
             raise ValueError(f"recheck must be a positive number of seconds, not {recheck!r}")
         self._r, self._configure, self._recheck = r, configure, recheck
+        self._encoder = r.get_encoder()
         self._db = "*" if every_db else r.get_connection_kwargs().get("db", 0)
         self._routes: dict[str, list[tuple[str, Handler]]] = {}
         self._flags: set[str] = set()
@@ -83,7 +84,7 @@ class Listener:
         """
         if not (flag := flag or FLAG_OF.get(event, "")):
             raise ValueError(f"give the flag of {event!r}, or choose from: {' '.join(FLAG_OF)}")
-        event, keys = (self._r.get_encoder().decode(text, force=True) for text in (event, keys))
+        event, keys = (self._encoder.decode(text, force=True) for text in (event, keys))
 
         def register(handler: Handler) -> Handler:
             if iscoroutinefunction(handler):
@@ -157,7 +158,7 @@ class Listener:
                         disable_decoding=True, push_request=True
                     )
                     if reply[0] == b"pmessage":
-                        self._dispatch(channel=reply[2], data=reply[3])
+                        self._dispatch(*reply[1:])
                 if time.monotonic() > check_at:  # last, so that its failure holds up no message
                     check_at = time.monotonic() + self._recheck
                     self._ensure_flags()
@@ -169,10 +170,10 @@ class Listener:
                 self._stopping.wait(0.2)
         pubsub.close()
 
-    def _dispatch(self, channel: bytes, data: bytes) -> None:
+    def _dispatch(self, pattern: bytes, channel: bytes, data: bytes) -> None:
         db, _, name = channel.decode().removeprefix("__keyevent@").partition("__:")
-        key = data.decode(self._r.get_encoder().encoding, "backslashreplace")
-        for keys, handler in self._routes[name]:
+        key = data.decode(self._encoder.encoding, "backslashreplace")
+        for keys, handler in self._routes[pattern.decode().partition("__:")[2]]:
             if fnmatchcase(key, keys):
                 try:
                     result = handler(Event(name, key, int(db)))

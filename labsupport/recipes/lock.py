@@ -19,12 +19,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from redis import ConnectionPool, Redis, RedisCluster, RedisError
-from redis.exceptions import MaxConnectionsError, NoScriptError, RedisClusterException
+from redis.exceptions import MaxConnectionsError, RedisClusterException
 
 BEAT_MS = 500  # a waiter shows that it is alive this often
 SILENCE_MS = 3 * BEAT_MS  # after which it loses its place
 POLL_MS = 10  # between tries, when there is no connection to spare
+POOL_WAIT_MS = 5000  # for a connection, when the pool has none
 KEEP_MS = 60_000  # a lock's other keys outlast its last use, and redis-py's resends, by this much
+REDIS_ERRORS = (RedisError, RedisClusterException)
 
 
 class LockTimeout(TimeoutError):
@@ -97,7 +99,7 @@ def hold(
         with _renewal(r, key, lease, lease_ms) if renewing else nullcontext():
             yield lease
     except BaseException:
-        with suppress(RedisError, RedisClusterException):  # the first error matters more
+        with suppress(*REDIS_ERRORS):  # the first error matters more, and the lease will lapse
             _leave(r, key, token)
         raise
     if not _leave(r, key, token):
@@ -114,18 +116,15 @@ def _sha(script: str) -> str:
     return sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
-def _run(r: Redis, script: str, *args: Any, tries: int = 500) -> Any:
-    """Like `register_script`, but it waits for a full pool, and hashes each script only once."""
-    while True:
-        try:
-            try:
-                return r.execute_command("EVALSHA", _sha(script), *args)
-            except NoScriptError:
-                return r.eval(script, *args)
-        except MaxConnectionsError:
-            if not (tries := tries - 1):
-                raise
-            sleep(POLL_MS / 1000)
+def _run(r: Redis, script: str, *args: Any) -> Any:
+    """Like `r.eval`, for a script that is safe to send again. It also waits for a full pool."""
+    with suppress(*REDIS_ERRORS):  # the quickest way first
+        return _send_once(r, args[1], "EVALSHA", _sha(script), *args)
+    for _ in range(POOL_WAIT_MS // POLL_MS):
+        with suppress(MaxConnectionsError):
+            return r.eval(script, *args)
+        sleep(POLL_MS / 1000)
+    return r.eval(script, *args)
 
 
 # `line` lists the waiters' tokens. `state` holds the fence, and when each waiter was last heard.
@@ -240,7 +239,7 @@ def _renewal(r: Redis, key: str, lease: Lease, lease_ms: int) -> Iterator[None]:
             asked, pause = monotonic(), seconds / 3
             try:
                 lease.ends = asked + seconds if renew(r, key, lease.token, lease_ms) else asked
-            except (RedisError, RedisClusterException):  # `lost` turns true by itself
+            except REDIS_ERRORS:  # try again soon: `lost` turns true by itself
                 pause = seconds / 30
 
     thread = Thread(target=keep_renewing, name=f"renewing {key}", daemon=True)

@@ -1,6 +1,7 @@
 """Login sessions: a sliding timeout, tokens that cannot be guessed, and "log out everywhere"."""
 
 import hashlib
+import json
 import re
 import secrets
 from dataclasses import dataclass
@@ -31,16 +32,17 @@ redis.call('EXPIRE', index, idle, 'GT')
 VISIT = """
 local session, index, idle = KEYS[1], KEYS[2], ARGV[1]
 local ends = tonumber(redis.call('ZSCORE', index, session) or 0)
-if ends <= tonumber(redis.call('TIME')[1]) then return {} end
+if ends <= tonumber(redis.call('TIME')[1]) then return false end
 -- GT never shortens a TTL: the user may also have a session with a longer timeout.
 redis.call('EXPIRE', session, idle, 'GT')
 redis.call('EXPIRE', index, idle, 'GT')
 """
-LOAD = VISIT + "return redis.call('HGETALL', session)"
+# redis-py reads one string of JSON far faster than a reply of many parts.
+LOAD = VISIT + "return cjson.encode(redis.call('HGETALL', session))"
 CHANGE = (
     VISIT
     + """
-if redis.call('EXISTS', session) == 0 then return 0 end
+if redis.call('EXISTS', session) == 0 then return false end
 redis.call('HSET', session, ARGV[2], ARGV[3])
 return 1
 """
@@ -85,10 +87,10 @@ class Sessions:
         """The session's fields, or None. Each load restarts the idle timeout."""
         if not (keys := self._keys(token)):
             return None
-        flat: Any = self.r.eval(LOAD, 2, *keys, self.idle_seconds)
-        decode = self.r.get_encoder().decode
-        texts = [decode(item, force=True) for item in flat]
-        return dict(zip(texts[::2], texts[1::2], strict=True)) or None
+        if not (reply := self.r.eval(LOAD, 2, *keys, self.idle_seconds)):
+            return None
+        flat = list(json.loads(self.r.get_encoder().decode(reply, force=True)))  # or "{}", if gone
+        return dict(zip(flat[::2], flat[1::2], strict=True)) or None
 
     def update(self, token: str | None, field: str, value: str) -> bool:
         """Set one field. False if the session has ended."""

@@ -7,6 +7,7 @@ confirmed or released later, and so that every call is safe to repeat.
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from inspect import isawaitable
 from typing import Any, NamedTuple
 
@@ -99,10 +100,11 @@ end
 return 1
 """
 
+# redis-py reads one string of JSON far faster than a reply of many parts.
 LEVELS = """
-local levels = {}
-for i, key in ipairs(KEYS) do levels[i] = redis.call('HGETALL', key) end
-return levels
+local columns = {}
+for i, key in ipairs(KEYS) do columns[i] = redis.call('HGETALL', key) end
+return cjson.encode(columns)
 """
 
 MOST = 10**12  # units in a delivery, or seconds: far below where a script could overflow halfway
@@ -136,7 +138,7 @@ class Stock:
         if type(keep_seconds) is not int or not 0 < keep_seconds <= MOST:
             raise ValueError(f"keep_seconds must be an int from 1 to {MOST}, not {keep_seconds!r}")
         self._r: Any = r
-        self._keep = keep_seconds
+        self._keep, self._text = keep_seconds, partial(r.get_encoder().decode, force=True)
         self._prefix = prefix + "{stock}"  # the braces keep all the keys in one slot of a Cluster
         self._available, self._held, self._sold = (f"{self._prefix}:{f}" for f in Level._fields)
         self._hold, self._settle, self._receive = map(
@@ -176,20 +178,20 @@ class Stock:
 
     def levels(self) -> dict[str, Level]:
         """Every product's units, all at one moment."""
-        replies = self._r.eval(LEVELS, 3, self._available, self._held, self._sold)
-        columns = [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in replies]
+        reply = self._r.eval(LEVELS, 3, self._available, self._held, self._sold)
+        available, held, sold = (
+            dict(zip(flat[::2], map(int, flat[1::2]), strict=True))
+            for flat in map(list, json.loads(self._text(reply)))  # an empty hash comes as {}
+        )
         return {
-            self._text(sku): Level(*(int(column.get(sku, 0)) for column in columns))
-            for sku in sorted(columns[0])
+            sku: Level(available[sku], held.get(sku, 0), sold.get(sku, 0))
+            for sku in sorted(available)
         }
 
     def _key(self, kind: str, id: str) -> str:
         if not isinstance(id, str) or not id:
             raise ValueError(f"the {kind} id must be a str that is not empty, not {id!r}")
         return f"{self._prefix}:{kind}:{id}"
-
-    def _text(self, reply: Any) -> Any:
-        return self._r.get_encoder().decode(reply, force=True)
 
 
 def _as_json(cart: dict[str, int]) -> str:

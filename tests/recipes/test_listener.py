@@ -216,9 +216,11 @@ def test_a_flag_that_redis_does_not_report_is_kept(server, before, event):
 
 def test_the_events_of_newer_servers(server):
     listener, next_event = hearing(r := server.client(), "hexpired")
-    listener.on("json.set", flag="d")(print)
+    listener.on("json.*", flag="d")((heard := SimpleQueue()).put)
     with listener:
         assert flags(r) == set("Ehxd")
+        r.publish("__keyevent@0__:json.set", "shop:b")
+        assert heard.get(timeout=20) == Event("json.set", "shop:b", 0)
         if r.execute_command("COMMAND LIST", "FILTERBY", "PATTERN", "hpexpire"):
             r.hset("shop:a", mapping={"brief": 1, "lasting": 2})
             r.hpexpire("shop:a", 1, "brief")

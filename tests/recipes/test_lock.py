@@ -195,19 +195,21 @@ def test_a_waiter_keeps_within_a_short_socket_timeout(real_lab):
 
 
 def test_a_release_and_its_wake_up_may_both_lose_their_replies(real_lab, threads, monkeypatch):
-    def send_twice(*command):
-        send(*command)
+    def lose_the_reply(*args):
+        if threading.current_thread() is not holder:
+            return send(*args)
+        send(*args)
         waiter.result()
-        return send(*command)
+        raise redis.ConnectionError
 
     monkeypatch.setattr(lock, "BEAT_MS", 2000)
-    r, send = real_lab.client(), real_lab.redis.execute_command
+    r, send, holder = real_lab.redis, lock._send_once, threading.current_thread()
     fence_of_a_turn(r)  # loads the scripts
     with hold(r, KEY, LONG_MS):
         waiter = join_line(threads, real_lab.flaky_client("BLPOP", retry=Retry(NoBackoff(), 1)))
         wait_until(lambda: r.info("clients")["blocked_clients"])
-        monkeypatch.setattr(r, "execute_command", send_twice)
-    assert waiter.done() and not real_lab.redis.exists(KEY)
+        monkeypatch.setattr(lock, "_send_once", lose_the_reply)
+    assert waiter.done() and not r.exists(KEY)
 
 
 def test_a_dead_holder_is_outwaited(r):
