@@ -39,8 +39,8 @@ def test_a_cell_run_too_soon_gets_advice_and_a_slow_check_a_progress_bar(tmp_pat
         page.keyboard.press("Control+Enter")
         expect(page.locator(".jp-Notebook")).to_contain_text("This kernel is new")
 
-        slow = "lab.exercise('stock.take').check(lambda r, key, n: time.sleep(60))"
-        cell.fill(f"import time; {START}\n{slow}")
+        slow = "lab.exercise('stock.take').check(lambda r, key, n: select.select([], [], [], 60))"
+        cell.fill(f"import select; {START}\n{slow}")
         page.keyboard.press("Control+Enter")
         expect(page.locator(".jp-Notebook")).to_contain_text("No verdict")
         expect(bar := page.get_by_text(SLOW)).to_be_attached()

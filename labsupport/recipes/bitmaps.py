@@ -1,11 +1,18 @@
 """Who signed in on which day, at one bit for each user and day."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from inspect import isawaitable
 from typing import Any
 
 from redis import Redis, RedisCluster
 from redis.client import NEVER_DECODE
+
+RECORD = """
+redis.call('SETBIT', KEYS[1], ARGV[1], 1)
+redis.call('SETBIT', KEYS[2], ARGV[2], 1)
+"""
 
 # KEYS[1] is scratch space. No other client sees it, as a script is one step.
 COMBINE = """
@@ -16,10 +23,12 @@ redis.call('DEL', KEYS[1])
 return result
 """
 RAW = {NEVER_DECODE: True}  # a bitmap is not text, whatever the client's decode_responses says
+BITS_OF = [[bit for bit in range(8) if byte & 128 >> bit] for byte in range(256)]
 
 
 def days(r: Redis | RedisCluster, key: str, first: int, last: int) -> int:
     """How many bits are set at offsets `first` to `last`, inclusive."""
+    _require_sync(r)
     if any(type(offset) is not int or offset < 0 for offset in (first, last)):
         raise ValueError(f"offsets are whole numbers from 0, not {first!r} and {last!r}")
     return r.bitcount(key, first, last, mode="BIT")
@@ -27,8 +36,9 @@ def days(r: Redis | RedisCluster, key: str, first: int, last: int) -> int:
 
 def offsets(bitmap: bytes | None) -> list[int]:
     """The offsets of the set bits. Offset 0 is the highest bit of the first byte."""
-    used = ((index, byte) for index, byte in enumerate(bitmap or b"") if byte)
-    return [8 * index + bit for index, byte in used for bit in range(8) if byte & 128 >> bit]
+    bitmap = bitmap or b""
+    used = (match.start() for match in re.finditer(rb"[^\0]", bitmap))  # skips empty bytes quickly
+    return [8 * index + bit for index in used for bit in BITS_OF[bitmap[index]]]
 
 
 class SignIns:
@@ -37,6 +47,7 @@ class SignIns:
     def __init__(
         self, r: Redis | RedisCluster, name: str, zone: tzinfo = UTC, max_user: int = 10_000_000
     ) -> None:
+        _require_sync(r)
         if type(max_user) is not int or not 0 < max_user < 2**32:
             raise ValueError(f"max_user must be an int from 1 to 2**32 - 1, not {max_user!r}")
         if not isinstance(zone, tzinfo):
@@ -49,10 +60,8 @@ class SignIns:
         if not isinstance(when, datetime) or when.utcoffset() is None:
             raise ValueError(f"when must be a datetime with a time zone, not {when!r}")
         day = when.astimezone(self.zone).date()
-        with self.r.pipeline(transaction=True) as pipe:
-            pipe.setbit(self.year_key(user, day.year), _offset(day), 1)
-            pipe.setbit(self.day_key(day), user, 1)
-            pipe.execute()
+        keys = self.year_key(user, day.year), self.day_key(day)
+        self.r.eval(RECORD, 2, *keys, _offset(day), user)
 
     def dates(self, user: int, year: int) -> list[date]:
         """The days of `year` on which the user signed in, in order."""
@@ -113,3 +122,8 @@ def _day(day: date) -> date:
 
 def _offset(day: date) -> int:
     return day.timetuple().tm_yday - 1
+
+
+def _require_sync(r: object) -> None:
+    if isawaitable(r):
+        raise TypeError("this needs a plain redis.Redis: an asyncio client would send nothing")

@@ -7,6 +7,8 @@ confirmed or released later, and so that every call is safe to repeat.
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from inspect import isawaitable
 from typing import Any, NamedTuple
 
 from redis import Redis, RedisCluster
@@ -33,6 +35,8 @@ def add_up(items: Iterable[tuple[str, int]]) -> dict[str, int]:
         cart[product] = cart.get(product, 0) + quantity
     if not cart:
         raise ValueError("the cart is empty")
+    if len({isinstance(product, str) for product in cart}) > 1:
+        raise ValueError("give every product as a str: to Redis, b'mug' and 'mug' are the same")
     return cart
 
 
@@ -40,7 +44,7 @@ def reserve(r: Redis, items: Iterable[tuple[str, int]]) -> list[str]:
     """Take every (key, quantity) and return [], or take nothing and return the short keys."""
     cart = add_up(items)
     keys = list(cart)
-    short = r.eval(RESERVE, len(keys), *keys, *cart.values())
+    short = _send_once(r, keys[0], "EVAL", RESERVE, len(keys), *keys, *cart.values())
     return [keys[i - 1] for i in short]  # Lua counts from 1
 
 
@@ -75,6 +79,7 @@ if state and state ~= 'held' then return state == outcome and 1 or 0 end
 -- An unknown order cannot be sold. It can be released, in case its reservation is on its way.
 if not state and outcome == 'sold' then return 0 end
 
+redis.call('HDEL', order, 'state')  -- a full server lets a script go on once it has written
 for _, line in ipairs(cjson.decode(cart or '[]')) do
   redis.call('HINCRBY', held, line[1], '-' .. line[2])
   redis.call('HINCRBY', target, line[1], line[2])
@@ -93,6 +98,13 @@ for _, line in ipairs(cjson.decode(ARGV[1])) do
   redis.call('HINCRBY', available, line[1], line[2])
 end
 return 1
+"""
+
+# redis-py reads one string of JSON far faster than a reply of many parts.
+LEVELS = """
+local columns = {}
+for i, key in ipairs(KEYS) do columns[i] = redis.call('HGETALL', key) end
+return cjson.encode(columns)
 """
 
 MOST = 10**12  # units in a delivery, or seconds: far below where a script could overflow halfway
@@ -122,10 +134,11 @@ class Stock:
         self, r: Redis | RedisCluster, prefix: str = "shop:", keep_seconds: int = 7 * 86_400
     ) -> None:
         """Finished orders and deliveries are remembered for `keep_seconds`."""
+        _require_sync(r)
         if type(keep_seconds) is not int or not 0 < keep_seconds <= MOST:
             raise ValueError(f"keep_seconds must be an int from 1 to {MOST}, not {keep_seconds!r}")
         self._r: Any = r
-        self._keep = keep_seconds
+        self._keep, self._text = keep_seconds, partial(r.get_encoder().decode, force=True)
         self._prefix = prefix + "{stock}"  # the braces keep all the keys in one slot of a Cluster
         self._available, self._held, self._sold = (f"{self._prefix}:{f}" for f in Level._fields)
         self._hold, self._settle, self._receive = map(
@@ -165,22 +178,20 @@ class Stock:
 
     def levels(self) -> dict[str, Level]:
         """Every product's units, all at one moment."""
-        with self._r.pipeline(transaction=True) as pipe:
-            for key in (self._available, self._held, self._sold):
-                pipe.hgetall(key)
-            columns = pipe.execute()
+        reply = self._r.eval(LEVELS, 3, self._available, self._held, self._sold)
+        available, held, sold = (
+            dict(zip(flat[::2], map(int, flat[1::2]), strict=True))
+            for flat in map(list, json.loads(self._text(reply)))  # an empty hash comes as {}
+        )
         return {
-            self._text(sku): Level(*(int(column.get(sku, 0)) for column in columns))
-            for sku in sorted(columns[0])
+            sku: Level(available[sku], held.get(sku, 0), sold.get(sku, 0))
+            for sku in sorted(available)
         }
 
     def _key(self, kind: str, id: str) -> str:
         if not isinstance(id, str) or not id:
             raise ValueError(f"the {kind} id must be a str that is not empty, not {id!r}")
         return f"{self._prefix}:{kind}:{id}"
-
-    def _text(self, reply: Any) -> Any:
-        return self._r.get_encoder().decode(reply, force=True)
 
 
 def _as_json(cart: dict[str, int]) -> str:
@@ -190,3 +201,21 @@ def _as_json(cart: dict[str, int]) -> str:
     lines = [(sku, str(quantity)) for sku, quantity in sorted(cart.items())]
     # Unescaped, so that text which cannot be encoded fails in the client, not halfway through Lua.
     return json.dumps(lines, ensure_ascii=False)
+
+
+def _send_once(r: Redis | RedisCluster, key: str, *command: Any) -> Any:
+    """Raises if the reply is lost, where redis-py would send the command again."""
+    _require_sync(r)
+    if isinstance(r, RedisCluster):  # it does not retry a command that names its node
+        return r.execute_command(*command, target_nodes=r.get_node_from_key(key))
+    connection = r.connection_pool.get_connection()
+    try:
+        connection.send_command(*command)
+        return connection.read_response()
+    finally:
+        r.connection_pool.release(connection)
+
+
+def _require_sync(r: object) -> None:
+    if isawaitable(r):
+        raise TypeError("this needs a plain redis.Redis: an asyncio client would send nothing")
