@@ -155,7 +155,7 @@ def main() -> None:
         )
         for what, rate, target in [
             ("in batches of 100", ours, 10),
-            ("one at a time", singly, None),
+            ("one at a time", singly, 2),
         ]:
             detail = f"{rate:,.0f} against {theirs:,.0f} jobs/s"
             report(f"Queue drain {what}, times huey's rate", rate / theirs, detail, at_least=target)

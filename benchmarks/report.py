@@ -17,6 +17,14 @@ def side_by_side(*rivals: Callable[[], float], rounds: int = 5) -> list[float]:
     return [statistics.median(column) for column in zip(*figures, strict=True)]
 
 
+def ratio_in_turns(
+    first: Callable[[], float], second: Callable[[], float], rounds: int
+) -> tuple[float, float]:
+    """The median of each round's ratio of the two figures, and the median of the first."""
+    figures = [(first(), second()) for _ in range(rounds)]
+    return statistics.median(a / b for a, b in figures), statistics.median(a for a, _ in figures)
+
+
 def report(
     what: str,
     figure: float,
