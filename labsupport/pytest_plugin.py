@@ -30,5 +30,5 @@ def redis_race() -> Iterator[Callable[..., Any]]:
             pytest.fail(verdict_card(verdict, failed="Broken").text + replay, pytrace=False)
         return verdict
 
-    with closing(Scratch(backends.choose()[1].path)) as scratch:
+    with closing(Scratch(backends.choose()[1])) as scratch:
         yield race

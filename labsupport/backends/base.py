@@ -6,9 +6,12 @@ from typing import Any
 
 import redis
 
+from labsupport.backends.versions import Version
+
 
 class Backend(ABC):
     options: dict[str, Any]  # for redis.ConnectionPool
+    version: Version
     if_gone = ""  # what to tell the learner when the server does not answer
 
     def client(self, **options: Any) -> redis.Redis:

@@ -11,10 +11,12 @@ from urllib.parse import urlsplit
 import redis
 
 from labsupport.backends.base import Backend
-from labsupport.backends.binary import too_old
+from labsupport.backends.binary import OLDEST
+from labsupport.backends.versions import Version
 from labsupport.errors import LabError
 
-MARK = "labsupport:course"  # says that the database is ours, and which kernel came last
+MARK = "labsupport:course"  # says that the course has used this database
+OPEN, CLOSED = "open in ", "closed"  # the mark's value. Only while it is open are `shop:` keys ours
 FORBIDDEN = re.compile(
     r"(FLUSHALL|FLUSHDB|SHUTDOWN|DEBUG|SAVE|BGSAVE|BGREWRITEAOF|REPLICAOF|SLAVEOF|FAILOVER|MONITOR"
     r"|SELECT|SWAPDB|MOVE|MIGRATE|MODULE|CLUSTER|P?SYNC|RESET|CONFIG (?!GET)\w+"
@@ -38,14 +40,16 @@ class External(Backend):
         self._presence = self._r.pubsub()
         self._held = False
 
-    def inspect(self) -> str:
+    def inspect(self) -> Version:
         """Return the server's version if the course may use this database. Changes nothing."""
         with self._explained():
             server = self._r.info("server")
-            version = str(server["redis_version"])
-            if too_old(version):
+            # Valkey says that it is Redis 7.2.4, and gives its own version in another field.
+            product = "Valkey" if "valkey_version" in server else "Redis"
+            version = Version(product, str(server[f"{product.lower()}_version"]))
+            if not version.is_at_least(OLDEST):
                 raise LabError(
-                    f"The server of {self.name} is Redis {version}, which is too old: the course "
+                    f"The server of {self.name} is {version}, which is too old: the course "
                     "needs 7.0 or later. Upgrade it, or unset LABSUPPORT_REDIS_URL."
                 )
             if server.get("redis_mode", server.get("server_mode")) not in (None, "standalone"):
@@ -53,11 +57,11 @@ class External(Backend):
                     f"{self.name} is part of a Cluster or a Sentinel. "
                     "Point LABSUPPORT_REDIS_URL at a single server, or unset it."
                 )
-            if (size := self._r.dbsize()) and not self._r.exists(MARK):
+            if stranger := self._someone_elses_keys():
                 raise LabError(
-                    f"{self.name} is not empty: it holds {size} key(s) that are not the course's, "
-                    "so nothing was changed. End LABSUPPORT_REDIS_URL with the number of an "
-                    "empty database, such as /9, or unset it."
+                    f"{self.name} is not empty: it holds {stranger}, so nothing was changed. "
+                    "Unset LABSUPPORT_REDIS_URL, and the lab runs a server of its own. Or name an "
+                    "empty server, or an empty database if this server has more than one."
                 )
         return version
 
@@ -74,6 +78,8 @@ class External(Backend):
                 self._clear()
                 if self._r.dbsize() == 1:
                     self._r.delete(MARK)
+                else:  # The learner's other keys stay, and must not bar the next lesson.
+                    self._r.set(MARK, CLOSED)
             self._leave()
         self._r.close()
 
@@ -89,6 +95,15 @@ class External(Backend):
             "server. Try it on a server that is yours to break: lab.spare().client()."
         )
 
+    def _someone_elses_keys(self) -> str:
+        if (mark := self._r.get(MARK)) is None:
+            size = self._r.dbsize()
+            return f"{size} key(s) that are not the course's" if size else ""
+        with self.client(decode_responses=False) as raw:
+            if str(mark).startswith(OPEN) or not any(raw.scan_iter("shop:*", count=1000)):
+                return ""
+        return "`shop:` keys that were written after the course last closed it"
+
     def _move_in(self) -> None:
         # A subscription ends with its process, however that dies. A key could go stale.
         self._leave()
@@ -97,9 +112,10 @@ class External(Backend):
         self._presence.get_message(timeout=5)
         if self._r.pubsub_numsub(channel)[0][1] > 1:
             self._leave()
+            holder = str(self._r.get(MARK) or "another kernel").removeprefix(OPEN)
             raise LabError(
-                f"{self.name} is in use by {self._r.get(MARK) or 'another kernel'!s}. Shut that "
-                "kernel down (Kernel menu), or put another database in LABSUPPORT_REDIS_URL."
+                f"{self.name} is in use by {holder}. Shut that kernel down (Kernel menu), "
+                "or name another database or server in LABSUPPORT_REDIS_URL."
             )
         self._r.set(MARK, _this_kernel())
         self._held = True
@@ -130,8 +146,19 @@ class External(Backend):
                 "with special characters in the password percent-encoded."
             ) from None
         except (redis.ConnectionError, redis.TimeoutError) as error:
+            if found := re.search(r"certificate verify failed[^(]*", str(error)):
+                raise LabError(
+                    f"The TLS certificate of {self.name} was refused ({found[0].strip()}). Use the "
+                    "host name that it was issued for, and if its authority is a private one, end "
+                    "LABSUPPORT_REDIS_URL with ?ssl_ca_certs=PATH_OF_ITS_CA_FILE."
+                ) from None
             raise LabError(f"{self.if_gone} ({error})") from None
         except (redis.RedisError, TypeError) as error:  # TypeError: an unknown ?option=
+            if self.db and re.search(r"DB index|SELECT", str(error), re.IGNORECASE):
+                raise LabError(
+                    f"There is no {self.name}: many hosted services have only database 0. "
+                    "End LABSUPPORT_REDIS_URL with /0, or unset it."
+                ) from None
             cause = str(error).replace(self.options.get("password") or "***", "***")
             raise LabError(
                 f"Cannot use {self.name}: {cause}. Correct LABSUPPORT_REDIS_URL, or unset it."
@@ -140,7 +167,7 @@ class External(Backend):
 
 def _this_kernel() -> str:
     notebook = os.path.basename(os.environ.get("JPY_SESSION_NAME", "")) or "Python"
-    return f"{notebook} (process {os.getpid()} on {socket.gethostname()})"
+    return f"{OPEN}{notebook} (process {os.getpid()} on {socket.gethostname()})"
 
 
 def _parse(url: str) -> dict:
@@ -154,6 +181,6 @@ def _parse(url: str) -> dict:
         if parts.hostname and numbered:
             return {"port": 6379} | options | {"decode_responses": True}
     raise LabError(  # The value is not repeated: it may hold a password.
-        "LABSUPPORT_REDIS_URL is not a Redis URL. Write it as redis://:PASSWORD@host:6379/9, with "
+        "LABSUPPORT_REDIS_URL is not a Redis URL. Write it as redis://:PASSWORD@host:6379/0, with "
         "special characters in the password percent-encoded, or unset it."
     )

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from labsupport.backends.base import Backend
 from labsupport.backends.binary import install_advice
 from labsupport.backends.mends import mend_fakeredis
+from labsupport.backends.versions import Version
 
 # fakeredis lacks these, or answers them in a way that Redis would not.
 UNLIKE_REDIS = re.compile(
     r"(INFO|MEMORY|OBJECT|SLOWLOG|LATENCY|MONITOR|DEBUG|PFCOUNT|SAVE|BGSAVE|BGREWRITEAOF|LASTSAVE"
     r"|REPLICAOF|SLAVEOF|ROLE|WAIT|CLUSTER|SHUTDOWN|AUTH|ACL|DUMP|CLIENT (LIST|INFO)"
-    r"|H(P?EXPIRE(AT|TIME)?|P?TTL|PERSIST|GETEX|SETEX|GETDEL)"
     r"|CONFIG(?! [GS]ET NOTIFY-KEYSPACE-EVENTS))( |$)"
 )
 
 
 class Fake(Backend):
+    version = Version("fakeredis", "7.0")
+
     def __init__(self) -> None:
         import fakeredis  # slow to import, and not needed beside a real server
 
@@ -29,11 +31,11 @@ class Fake(Backend):
         }
 
     def refusal(self, words: Sequence[str]) -> str | None:
-        found = UNLIKE_REDIS.match(" ".join(words[:3]).upper())
-        return found and (
-            f"{found[1]} needs a real server: fakeredis would not answer as Redis does. "
-            + install_advice()
-        )
+        if found := UNLIKE_REDIS.match(" ".join(words[:3]).upper()):
+            why = f"{found[1]} needs a real server: fakeredis would not answer as Redis does"
+        else:
+            why = self.version.cannot_run(words)
+        return f"{why}. {install_advice()}" if why else None
 
     def reset(self) -> None:
         with self.client() as r:

@@ -12,6 +12,7 @@ def mend_fakeredis() -> None:
     _mend_lua()
     _mend_deadlines()
     _mend_cjson()
+    _mend_expire()
 
 
 def _mend_lua() -> None:
@@ -33,6 +34,20 @@ def _mend_lua() -> None:
 
     scripting.create_lua_runtime = create_stoppable
     scripting.ScriptingCommandsMixin._lua_redis_pcall = pcall_with_text
+
+
+def _mend_expire() -> None:
+    """A deadline of now must delete at once, not when the clock next ticks, which can take 16 ms."""
+    module = importlib.import_module("fakeredis.commands_mixins.generic_mixin")
+    generic: Any = module.GenericCommandsMixin
+    expireat = generic._expireat
+
+    def at_once(self: Any, key: Any, deadline: float, *args: Any, **named: Any) -> int:
+        if (is_set := expireat(self, key, deadline, *args, **named)) and deadline <= self._db.time:
+            key.value = None
+        return int(is_set)
+
+    generic._expireat = at_once
 
 
 def _mend_cjson() -> None:

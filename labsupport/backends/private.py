@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import socket
 import subprocess
 import sys
@@ -17,6 +18,9 @@ from labsupport.errors import LabError
 
 HOST = "127.0.0.1"
 PATIENCE = 30  # seconds for a server to start or stop, on a machine that a whole class shares
+# These are set on the command line, which has the last word. Lines with these values agree with it.
+OURS = {"bind": [HOST, "-::1"], "port": [], "daemonize": ["no"]}
+WHY_OURS = "the lab's servers listen on 127.0.0.1 alone, on a free port, and stop with the kernel."
 _servers: "weakref.WeakSet[Server]" = weakref.WeakSet()
 
 
@@ -40,7 +44,8 @@ class Server(Backend):
         self, binary: str, config: str = 'save ""', password: str = "", sentinel: bool = False
     ) -> None:
         self.host, self.port = HOST, free_port()
-        self.password = password or secrets.token_hex(24)
+        self.password = self._secret = password or secrets.token_hex(24)
+        self.overruled: list[str] = []  # the lines of its config file that it does not follow
         self.options = {
             "host": HOST,
             "port": self.port,
@@ -87,12 +92,13 @@ class Server(Backend):
             file.write(f"{lines.strip()}\n")
 
     def start(self) -> None:
+        self._read_config()
         self._tell("start")
         deadline = time.monotonic() + PATIENCE
         while not self._answers():
             if not self.pid or time.monotonic() > deadline:
-                last_words = "\n".join(self.log().replace(self.password, "***").splitlines()[-5:])
-                raise LabError(f"The server did not start. Mend what its log names:\n{last_words}")
+                last_words = "\n".join(self.log().replace(self._secret, "***").splitlines()[-5:])
+                raise LabError(f"The server did not start. Fix what its log names:\n{last_words}")
             time.sleep(0.002)
 
     def stop(self) -> None:
@@ -110,7 +116,7 @@ class Server(Backend):
     def reset(self) -> None:
         self.kill()
         (self.folder / "dump.rdb").unlink(missing_ok=True)
-        secret = f"requirepass {self.password}\nmasterauth {self.password}\n"
+        secret = f"requirepass {self._secret}\nmasterauth {self._secret}\n"
         (self.folder / "secret.conf").write_text(secret)
         self.config.write_text(self._first_config, encoding="utf-8")
         self.start()
@@ -119,6 +125,24 @@ class Server(Backend):
         self._hang_up()
         self._watchdog.wait()
 
+    def _read_config(self) -> None:
+        """Take the password from it, and say which of its lines the lab does not follow."""
+        self.password, overruled = self._secret, []
+        for line in self.config.read_text(encoding="utf-8").splitlines():
+            with suppress(ValueError):  # a blank line, or a quote left open, which Redis will name
+                name, *values = shlex.split(line)
+                if name.lower() == "requirepass" and values:
+                    self.password = values[0]
+                elif name.lower() in OURS and not {*values} <= {
+                    *OURS[name.lower()],
+                    str(self.port),
+                }:
+                    overruled.append(line.strip())
+        self.options["password"] = self.password or None
+        for line in [line for line in overruled if line not in self.overruled]:
+            print(f"`{line}` is not followed: {WHY_OURS}")
+        self.overruled = overruled
+
     def _hang_up(self) -> None:
         for pipe in (self._watchdog.stdin, self._watchdog.stdout):
             assert pipe
@@ -126,7 +150,8 @@ class Server(Backend):
 
     def _answers(self) -> bool:
         with suppress(OSError), socket.create_connection((HOST, self.port), timeout=1) as probe:
-            probe.sendall(f"AUTH {self.password}\r\nPING\r\n".encode())
+            password = self.password.encode()
+            probe.sendall(b"*2\r\n$4\r\nAUTH\r\n$%d\r\n%b\r\nPING\r\n" % (len(password), password))
             with probe.makefile("rb") as replies:
                 replies.readline()
                 return replies.readline()[:8] not in (b"", b"-LOADING")

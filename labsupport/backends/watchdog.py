@@ -24,7 +24,10 @@ def serve(folder: str, command: list[str]) -> None:
     finally:
         if pid:
             # The whole group: a server that is saving has a child of its own.
-            os.killpg(pid, signal.SIGKILL)
+            try:  # noqa: SIM105
+                os.killpg(pid, signal.SIGKILL)
+            except (PermissionError, ProcessLookupError):  # macOS's word for a group that has ended
+                pass
             os.waitpid(pid, 0)
         for parent, _, files in os.walk(folder, topdown=False):
             for name in files:
@@ -39,7 +42,9 @@ def spawn(folder: str, command: list[str]) -> int:
         (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600),
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
-    return os.posix_spawn(command[0], command, os.environ, file_actions=files, setpgroup=0)
+    # Redis 8 exits if the locale has not been generated. And strings must sort alike everywhere.
+    env = {**os.environ, "LC_ALL": "C"}
+    return os.posix_spawn(command[0], command, env, file_actions=files, setpgroup=0)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from labsupport.checking.rivals import (
 )
 from labsupport.race import Race, Run, lapse, pause, round_trips
 from labsupport.race.blame import brief
+from labsupport.race.story import own_server
 
 __all__ = [
     "Answer",
@@ -44,6 +45,7 @@ __all__ = [
     "lapse",
     "never_lacks_a_ttl",
     "number",
+    "own_server",
     "pause",
     "round_trips",
     "ttl_ms",

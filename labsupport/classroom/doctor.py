@@ -1,4 +1,4 @@
-"""Say what is installed, which back end a lesson would get, and how to mend what is missing."""
+"""Say what is installed, which back end a lesson would get, and how to fix what is missing."""
 
 import io
 import platform
@@ -30,7 +30,7 @@ def findings() -> Iterator[tuple[str, str]]:
 def _back_end() -> tuple[str, str]:
     if backends.choose()[0] == "external":  # look, but do not move in
         server = backends.External(backends.url())
-        return "ok", f"Back end: external, {server.name} (Redis {server.inspect()})."
+        return "ok", f"Back end: external, {server.name} ({server.inspect()})."
     with redirect_stdout(io.StringIO()), start() as lab:
         lab.redis.eval("return 1", 0)
         return "note" if lab.backend == "fake" else "ok", repr(lab).removesuffix(

@@ -75,12 +75,13 @@ class Lab:
             self._server.reset()
         else:
             self._server = Server(binary.path) if binary.path else Fake()
+            self._server.version = binary.version
         atexit.register(self.close)
         self.redis = self.client()
 
     def __repr__(self) -> str:
         if isinstance(self._server, External):
-            which = f"{self._server.name} (Redis {self._server.version})"
+            which = f"{self._server.name} ({self._server.version})"
             return f"Back end: external, {which}. Only shop: keys are cleaned up."
         if self.backend == "private":
             return f"Back end: private, {self._binary.note}. It stops with this kernel."
@@ -192,7 +193,7 @@ class Lab:
     def _scratch(self) -> "Scratch":
         from labsupport.lab.scratch import Scratch
 
-        return Scratch(self._binary.path)
+        return Scratch(self._binary)
 
     def _progress(self) -> "Progress":
         from labsupport.checking.progress import Progress

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import redis
 
-from labsupport.backends import Fake, Server
+from labsupport.backends import Binary, Fake, Server
 from labsupport.checking.verdict import Verdict, not_passed
 from labsupport.display.progress import passing_bar
 from labsupport.errors import LabError, interrupted
@@ -27,7 +27,7 @@ STUCK = (
 class Scratch:
     """Started on first use, and replaced if an answer jams, stops or reconfigures it."""
 
-    def __init__(self, binary: str | None) -> None:
+    def __init__(self, binary: Binary) -> None:
         self._binary = binary
         self._open: tuple[Server | Fake, Sandbox] | None = None
         self._loads: dict[Command, None] = {}
@@ -87,8 +87,8 @@ class Scratch:
         if self._open and not self._open[1].is_usable():
             self._discard()
         if not self._open:
-            server = Server(self._binary) if self._binary else Fake()
-            self._open = server, Sandbox(server.options)
+            server = Server(self._binary.path) if self._binary.path else Fake()
+            self._open = server, Sandbox(server.options, self._binary)
         sandbox = self._open[1]
         for command in list(self._loads):
             sandbox.wire.at_once(command)

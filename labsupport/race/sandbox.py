@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import redis
@@ -12,17 +13,21 @@ import redis.asyncio
 import redis.asyncio.retry
 from redis.backoff import NoBackoff
 
+from labsupport.backends import Binary
+from labsupport.backends.versions import Version
 from labsupport.race.clients import hooks
 from labsupport.race.clients.process import Host
 from labsupport.race.clients.supervisor import Workers, keeping_output, supervise
+from labsupport.race.model import Command
 from labsupport.race.server.wire import Wire
+from labsupport.race.snapshot import as_text
 
 T = TypeVar("T")
 
 
 class Sandbox:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = dict(options)
+    def __init__(self, options: Mapping[str, Any], binary: Binary) -> None:
+        self._options, self.binary = dict(options), binary
         self.wire = Wire(options)
         self.printed: deque[str] = deque(maxlen=40)  # the end of what the raced code printed
         self.progress = 0.0, ""  # the share of the allowed work that is done, and a label
@@ -56,12 +61,15 @@ class Sandbox:
         """
         spaces = [vars(sys.modules["__main__"]), *(getattr(s, "__globals__", {}) for s in suspects)]
         with self._in_use:
-            self.host = host = Host(self.wire.at_once, own_pools=self._own_pools)
+            self.host = host = Host(self.wire.at_once, self._cannot_run, own_pools=self._own_pools)
             self.workers = Workers(host)
             self.progress = 0.0, ""
             self.printed.clear()
             with hooks.installed(spaces), keeping_output(self.printed):
                 return supervise(self.workers, work, tick)
+
+    def _cannot_run(self, command: Command) -> str:
+        return _too_new(self.binary.version, command[:10], self.wire.source_of(command))
 
     def is_usable(self) -> bool:
         with suppress(redis.RedisError):
@@ -73,3 +81,8 @@ class Sandbox:
         for client in [*self._raw.values(), *self._clients.values()]:
             if isinstance(client, redis.Redis):
                 client.connection_pool.disconnect()
+
+
+@lru_cache(maxsize=1000)
+def _too_new(version: Version, command: Command, lua: bytes) -> str:
+    return version.cannot_run([*map(as_text, command)], as_text(lua))

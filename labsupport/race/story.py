@@ -1,12 +1,15 @@
 """Run a story: a plain test with one caller, recorded so that it too can be shown as a timeline."""
 
+import io
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 import redis
 
+from labsupport.backends import Server, install_advice
+from labsupport.errors import LabError
 from labsupport.race.blame import brief, name_of, raised
 from labsupport.race.clients.process import SECOND, Killed, current, outside
 from labsupport.race.commands import Request, readable
@@ -114,6 +117,23 @@ def elapsed() -> float:
     """Seconds since this story began, or none in a race. No key is older."""
     assert current.process, "only inside a check"
     return time.monotonic() - current.process.host.boot / SECOND
+
+
+@contextmanager
+def own_server(config: str = "") -> Iterator[Server]:
+    """A real server, started from this `redis.conf` text. In the block, connections are real."""
+    sandbox = _teller().sandbox
+    if not sandbox.binary.path:
+        why = f"this check starts a real server, but {sandbox.binary.note}. {install_advice()}"
+        raise sandbox.host.cannot_follow(why)
+    with outside(), ExitStack() as stack:
+        try:
+            with redirect_stdout(io.StringIO()):  # `overruled` has what it would print
+                server = Server(sandbox.binary.path, config)
+        except LabError as error:
+            raise AssertionError(str(error)) from None
+        stack.callback(server.close)
+        yield server
 
 
 def lapse(r: redis.Redis, key: str) -> None:

@@ -98,6 +98,8 @@ class BaseConnection:
             return [b"OK"]
         if name in AT_ONCE or self._lacks_script(command):
             return [self._at_once(command)]
+        for why in filter(None, map(self.process.host.cannot_run, commands)):
+            raise self.process.host.cannot_follow(f"{why}. Your answer may be right there")
         seconds = None if self.mode == "MULTI" else blocks_for(command)
         if seconds is not None and name == "XREAD":
             commands = ((yield from self._from_now_on(command)),)

@@ -58,6 +58,7 @@ class Host:
     """What the processes of one check share."""
 
     at_once: Callable[[Command, int], Any]  # run a command that no other client can notice
+    cannot_run: Callable[[Command], str] = lambda command: ""  # why this server cannot
     seed: str = field(default_factory=lambda: str(Random().getrandbits(128)))
     epoch: int = field(default_factory=time.time_ns)
     boot: int = field(default_factory=time.monotonic_ns)
