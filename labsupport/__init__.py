@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from labsupport.errors import LabError
-    from labsupport.lab import Lab, start
+    from labsupport.lab import Lab, progress, start
     from labsupport.race import pause
     from labsupport.views.waiting import wait_until
 
-__all__ = ["Lab", "LabError", "pause", "start", "wait_until"]
+__all__ = ["Lab", "LabError", "pause", "progress", "start", "wait_until"]
 _HOMES = {"LabError": "errors", "pause": "race", "wait_until": "views.waiting"}
 
 

@@ -1,8 +1,11 @@
 """What the capstone's cells call: join the learner's stages, watch a sale, try the safeguards."""
 
+import sys
+
 from redis import Redis
 
-from labsupport.display.card import sentence, shell, show
+from labsupport.display.card import sentence, show
+from labsupport.display.live import show_live
 from labsupport.lab import Lab
 from labsupport.sale.checkout import Checkout
 from labsupport.sale.outcome import Outcome
@@ -13,6 +16,7 @@ from labsupport.views.card import table
 from labsupport.views.dashboard import audit_card, dashboard, evidence, live, recording
 from labsupport.views.waiting import progress_bar
 
+OUTDATED = ". That is an older version: you have defined it again since, so run its check"
 WHOSE = {
     "passed": "yours",
     "not_attempted": "the course's: you have not answered yet",
@@ -29,7 +33,9 @@ def my_checkout(lab: Lab) -> Checkout:
         answer = exercise.last_answer
         # Judged again, because a script or helper that it uses may have been edited since.
         status = "not_attempted" if answer is None else exercise.judge(answer).status
-        rows.append((stage, WHOSE[status]))
+        newer = vars(sys.modules["__main__"]).get(getattr(answer, "__name__", ""), answer)
+        is_outdated = answer is not None and newer is not answer and callable(newer)
+        rows.append((stage, WHOSE[status] + (OUTDATED if is_outdated else "")))
         if status == "passed":
             mine[stage] = answer
     lead = sentence(f"Your code runs {len(mine)} of the {len(rows)} stages.")
@@ -43,7 +49,7 @@ def watch(
     """`replay`, on a live dashboard, with the audit below it."""
     with live() as draw:
         outcome = replay(r, sale, checkout, trouble, seed, on_frame=draw)
-    show(dashboard(outcome.frames), recording(outcome.frames) if shell() else None)
+    show_live(dashboard(outcome.frames), recording(outcome.frames), uses_the_lab=False)
     show_audit(outcome)
     return outcome
 

@@ -24,7 +24,7 @@ LAYERS = [  # a part may import only from the lines below its own
     "checking",
     "race",
     "backends",
-    "errors",
+    "errors files",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 

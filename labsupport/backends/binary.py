@@ -32,9 +32,7 @@ def find_binary() -> Binary:
         if not (version := version_of(path)):
             passed_over.append(f"the {name} that was found does not run")
         elif not version.is_at_least(OLDEST):
-            passed_over.append(
-                f"{name} {version.number} is too old (the course needs 7.0 or later)"
-            )
+            passed_over.append(f"{name} {version.number} is too old: the course needs 7.0")
         else:
             name = f"{version.product.lower()}-server"
             return Binary(path, "; ".join([f"{name} {version.number}", *passed_over]), version)

@@ -40,13 +40,17 @@ class External(Backend):
         self._presence = self._r.pubsub()
         self._held = False
 
+    def server_version(self) -> Version:
+        with self._explained():
+            server = self._r.info("server")
+        # Valkey says that it is Redis 7.2.4, and gives its own version in another field.
+        product = "Valkey" if "valkey_version" in server else "Redis"
+        return Version(product, str(server[f"{product.lower()}_version"]))
+
     def inspect(self) -> Version:
         """Return the server's version if the course may use this database. Changes nothing."""
         with self._explained():
-            server = self._r.info("server")
-            # Valkey says that it is Redis 7.2.4, and gives its own version in another field.
-            product = "Valkey" if "valkey_version" in server else "Redis"
-            version = Version(product, str(server[f"{product.lower()}_version"]))
+            version, server = self.server_version(), self._r.info("server")
             if not version.is_at_least(OLDEST):
                 raise LabError(
                     f"The server of {self.name} is {version}, which is too old: the course "

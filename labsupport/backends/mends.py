@@ -37,7 +37,7 @@ def _mend_lua() -> None:
 
 
 def _mend_expire() -> None:
-    """A deadline of now must delete at once, not when the clock next ticks, which can take 16 ms."""
+    """A deadline of now must delete at once, not at the next tick, which can take 16 ms."""
     module = importlib.import_module("fakeredis.commands_mixins.generic_mixin")
     generic: Any = module.GenericCommandsMixin
     expireat = generic._expireat

@@ -22,6 +22,7 @@ class Exercise:
     hints: Sequence[str]  # from a nudge to nearly the answer
     why: str  # why the reference is right
     scenarios: Sequence[Callable[..., Any]]
+    needs_a_server: bool = False  # a scenario uses `own_server`, so fakeredis gives no verdict
 
 
 @dataclass(frozen=True)

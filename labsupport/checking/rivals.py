@@ -1,7 +1,9 @@
 """Words for checks in which the answer is not alone: races, and a rival in a story."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from labsupport.checking.expect import ttl_ms, yes
@@ -23,7 +25,13 @@ class _Waiting(BaseException):
 
 def calls(answer: Answer, **arguments: tuple[Any, ...]) -> dict[str, Answer]:
     """`calls(take, Ana=(MUG, 2))` is a client, Ana, who calls `take(r, MUG, 2)`."""
+    if inspect.iscoroutinefunction(answer):
+        return {name: partial(_await, answer, args) for name, args in arguments.items()}
     return {name: lambda r, args=args: answer(r, *args) for name, args in arguments.items()}
+
+
+async def _await(answer: Answer, args: tuple[Any, ...], r: Any) -> Any:
+    return await answer(r, *args)
 
 
 def crowd(size: int, answer: Answer, *args: Any) -> dict[str, Answer]:

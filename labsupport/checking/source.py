@@ -1,9 +1,15 @@
 """The source of a function or class, with all that it needs in order to run in a cell."""
 
 import ast
+import dis
 import inspect
+import linecache
+import os
+import re
 import sys
 import textwrap
+from contextlib import suppress
+from types import CodeType
 from typing import Any
 
 
@@ -32,6 +38,43 @@ def source_of(*things: Any, alone: bool = False) -> str:
             body = "\n".join(lines[first : statement.end_lineno])
             source, gap = f"{source}{max(gap, after)}{body}\n", after
     return source.strip()
+
+
+def source_in_cells(answer: Any) -> str:
+    """The cell that defined a learner's function, after the texts and functions that it uses."""
+    function = inspect.unwrap(getattr(answer, "func", answer))
+    if not inspect.isfunction(function):
+        return f"# {answer!r}"
+    file = function.__code__.co_filename
+    try:
+        is_a_cell = function.__module__ == "__main__" and not os.path.exists(file)
+        own = "".join(linecache.getlines(file)) if is_a_cell else inspect.getsource(function)
+    except OSError:
+        return f"# The source of {function.__name__} could not be read."
+    parts, seen = [own.strip()], set()
+    for user in (users := [function]):
+        for name in _globals_of(user.__code__):
+            value = user.__globals__.get(name)
+            if name in seen or re.search(rf"(?m)^(def )?{name}\b\s*[=(:]", own):
+                continue
+            seen.add(name)
+            if isinstance(value, str | int | float) or hasattr(value, "registered_client"):
+                script = getattr(value, "script", None)
+                parts.append(
+                    f"{name} = " + (f"r.register_script({script!r})" if script else repr(value))
+                )
+            elif inspect.isfunction(value) and value.__globals__ is user.__globals__:
+                users.append(value)
+                with suppress(OSError):
+                    parts.append(textwrap.dedent(inspect.getsource(value)).strip())
+    return "\n\n\n".join([*parts[:0:-1], parts[0]])
+
+
+def _globals_of(code: CodeType) -> list[str]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    return own + [
+        n for inner in code.co_consts if isinstance(inner, CodeType) for n in _globals_of(inner)
+    ]
 
 
 def _bound(alias: ast.alias) -> str:

@@ -8,10 +8,12 @@ from typing import Any
 
 from labsupport.checking import proof
 from labsupport.checking.exercise import Exercise
-from labsupport.race.blame import brief, name_of
+from labsupport.checking.lua import cause_of, silent_mistake
+from labsupport.race.blame import brief, name_of, script_in
 from labsupport.race.explore import Finding, explore
 from labsupport.race.model import Race, Run, Status
 from labsupport.race.sandbox import Sandbox
+from labsupport.race.snapshot import as_text
 from labsupport.race.story import tell
 
 # An exercise's answer may wait for a lock of its own, and may give up after a long wait.
@@ -30,6 +32,7 @@ class Verdict:
     run: Run | None = None  # the shortest failing order
     printed: str = ""  # by the learner's code, in that order
     orders: int = 0
+    cause: str = ""  # a mistake in its Lua
 
     def __bool__(self) -> bool:
         return self.status == "passed"
@@ -98,10 +101,26 @@ def not_passed(sandbox: Sandbox, run: Run, detail: str = "", orders: int = 0) ->
     if problem.status == "not_attempted":
         advice = "Put your code in its place, and run again."
         return Verdict(problem.status, problem.message, advice)
-    printed = "".join(sandbox.printed)
+    printed, cause = "".join(sandbox.printed), _lua_mistake(sandbox, run)
     return Verdict(
-        problem.status, problem.message, detail, problem.rule, problem.line, run, printed, orders
+        problem.status,
+        problem.message,
+        detail,
+        problem.rule,
+        problem.line,
+        run,
+        printed,
+        orders,
+        cause,
     )
+
+
+def _lua_mistake(sandbox: Sandbox, run: Run) -> str:
+    sent = ([word.encode() for word in c[:2]] for step in run.steps for c in step.commands)
+    scripts = [as_text(lua) for command in sent if (lua := sandbox.wire.source_of(tuple(command)))]
+    if error := run.problem and run.problem.error:
+        return cause_of(str(error), script_in(error) or "".join(scripts[-1:]))
+    return silent_mistake(scripts)
 
 
 def _misfit(answer: Any, reference: Any) -> str:
@@ -110,8 +129,11 @@ def _misfit(answer: Any, reference: Any) -> str:
     wanted = f"{reference.__name__}({', '.join(names)})"
     if not callable(answer):
         return f"pass the function itself, as in check({reference.__name__}), not {brief(answer)}"
-    if inspect.iscoroutinefunction(answer) or inspect.isasyncgenfunction(answer):
-        return f"this course's client is not asynchronous: write `def {wanted}`, without `async`"
+    if inspect.iscoroutinefunction(reference):
+        if not inspect.iscoroutinefunction(answer):
+            return f"here `r` is an asyncio client: write `async def {wanted}`"
+    elif inspect.iscoroutinefunction(answer) or inspect.isasyncgenfunction(answer):
+        return f"here `r` is not an asyncio client: write `def {wanted}`, without `async`"
     try:
         signature = inspect.signature(answer)
     except ValueError:  # some built-ins keep theirs to themselves

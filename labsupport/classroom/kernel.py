@@ -12,6 +12,7 @@ from nbclient import NotebookClient
 from nbformat import NotebookNode, from_dict
 
 from labsupport.display.card import WIDGET
+from labsupport.display.live import on_paper
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -43,9 +44,11 @@ def fill_in_outputs(notebook: NotebookNode) -> None:
     notebook.metadata = from_dict(METADATA)
     for cell in notebook.cells:
         for output in list(cell.get("outputs", [])):
-            output.get("data", {}).pop(WIDGET, None)  # its static form stays
-            if output.get("data") == {}:  # or it had none
+            forms = output.get("data", {"text": True})
+            if WIDGET in forms or not any(forms.values()):  # a progress bar leaves an empty one
                 cell.outputs.remove(output)
+            elif "text/html" in forms:
+                forms["text/html"] = on_paper(forms["text/html"])
             if output.output_type == "error":  # the frames hold this machine's paths
                 output.traceback = [f"{output.ename}: {output.evalue}"]
 

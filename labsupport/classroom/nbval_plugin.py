@@ -10,9 +10,12 @@ from nbformat.v4 import new_code_cell
 from labsupport import backends
 from labsupport.classroom.cells import answer_cells, in_kernel
 from labsupport.errors import LabError
-from labsupport.lab.magics import can_run, gate_of
+from labsupport.lab.magics import lacking
 
-GATED, UNRUN = "need a real server, and were not run", "have no stored output to compare with"
+GATED, UNRUN = (
+    "need a real or a newer server, and were not run",
+    "have no stored output to compare with",
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,13 +42,14 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
 def _fit(notebook: Any, cells: list[Any]) -> None:
     try:
         backend, binary = backends.choose()
+        external = backends.External(backends.url()) if backend == "external" else None
+        version = external.server_version() if external else binary.version
     except LabError as error:
         raise pytest.UsageError(str(error)) from None
     # The text form is compared. The HTML says the same, or holds a picture.
     notebook.skip_compare = (*notebook.skip_compare, "text/html")
     for item in cells:
-        gate = gate_of(item.cell.source)
-        if gate and not can_run(gate, backend, binary.path is not None):
+        if lacking(item.cell.source, version, binary):
             item.options["check"] = False  # it shows a notice in place of the stored output
             item.user_properties.append(("note", GATED))
         elif item.cell.execution_count is None:

@@ -51,7 +51,7 @@ def inline(text: str) -> str:
 def sentence(text: str, lead: str = "") -> Card:
     if not (text or lead):
         return NOTHING
-    html = f"<b>{inline(lead)}</b> " * bool(lead) + inline(text)
+    html = f"<b>{inline(lead)}</b> {inline(text)}" if lead else inline(text)
     return Card(f"{lead} {text}".strip(), f'<div style="margin:4px 0;line-height:1.5">{html}</div>')
 
 
@@ -98,15 +98,13 @@ def shell() -> Any:
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
-def show(card: Card | None, widget: Any = None) -> None:
-    """Display `card`. Where widgets work, `widget` takes its place; handouts keep the card."""
+def show(card: Card) -> None:
     if not shell():
         print(card)
         return
     from IPython.display import display
 
-    forms = {"text/plain": card.text, "text/html": card._repr_html_()} if card else {}
-    display(forms | ({WIDGET: widget._repr_mimebundle_()[WIDGET]} if widget else {}), raw=True)
+    display({"text/plain": card.text, "text/html": card._repr_html_()}, raw=True)
 
 
 class Shown:

@@ -9,8 +9,9 @@ from contextlib import suppress
 import ipywidgets
 import redis
 
-from labsupport.display.card import Card, grid, sentence, show
-from labsupport.display.controls import Panel, row
+from labsupport.display.card import Card, grid, sentence
+from labsupport.display.controls import Panel, on_change, row
+from labsupport.display.live import show_live
 from labsupport.race.snapshot import Key
 
 MOST = 50  # keys
@@ -22,7 +23,7 @@ def keys_card(keys: Sequence[Key]) -> Card:
     if not keys:
         return sentence("No key matches.")
     rows = [(_legible(k.name), k.kind, _legible(k.value), _ttl(k.ttl_ms)) for k in keys[:MOST]]
-    more = f"Only {MOST} keys are shown. Narrow the pattern." * (len(keys) > MOST)
+    more = f"Only {MOST} keys are shown. Narrow the pattern." if keys[MOST:] else ""
     return sentence(more) + grid([["Key", "Type", "Value", "TTL"], *rows], mono=True)
 
 
@@ -42,19 +43,23 @@ class KeyBrowser:
         self.panel.layout.max_height, self.panel.layout.overflow = "24em", "auto"
         self.pattern = ipywidgets.Text(pattern, description="Pattern")
         self.live = ipywidgets.Checkbox(True, description="Live", indent=False)
+        self.values: list[tuple[str, str]] | None = None
         self.timer: asyncio.TimerHandle | None = None
-        self.pattern.observe(lambda _: self.draw(), "value")
-        self.live.observe(lambda _: self.tick(), "value")
+        on_change(self.pattern, self.draw)
+        on_change(self.live, self.tick)
         self.controls = row(self.pattern, self.live)
-        show(self.draw(), ipywidgets.VBox([self.controls, self.panel]))
+        show_live(self.draw(), ipywidgets.VBox([self.controls, self.panel]))
         self.look_again(INTERVAL)
 
     def draw(self) -> Card:
+        keys: Sequence[Key] = []
         try:
-            card = keys_card(self.read(self.pattern.value or "*", MOST + 1))
+            card = keys_card(keys := self.read(self.pattern.value or "*", MOST + 1))
         except redis.RedisError as error:
             card = sentence(str(error))
-        self.panel.draw(card)
+        # A TTL that counts down is no reason to change the saved notebook.
+        before, self.values = self.values, [(key.name, key.value) for key in keys]
+        self.panel.draw(card, kept=self.panel.card if self.values == before else card)
         return card
 
     def tick(self) -> None:

@@ -5,7 +5,20 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-from labsupport.display.card import Card, shell, show
+from labsupport.display.card import WIDGET, Card, shell
+
+
+@contextmanager
+def passing(widget: Any, text_form: Card | None) -> Iterator[None]:
+    """Display a widget for the length of the block."""
+    from IPython.display import display
+
+    text = {"text/plain": text_form.text} if text_form else {}
+    shown = display(text | {WIDGET: widget._repr_mimebundle_()[WIDGET]}, raw=True, display_id=True)
+    try:
+        yield
+    finally:
+        shown.update(text | {"text/html": ""}, raw=True)
 
 
 @contextmanager
@@ -21,8 +34,7 @@ def passing_bar(text_form: Card | None) -> Iterator[Callable[[float, str], None]
             import ipywidgets
 
             widget = ipywidgets.HBox([ipywidgets.FloatProgress(max=1), ipywidgets.Label()])
-            show(text_form, widget)
-            stack.callback(setattr, widget.layout, "display", "none")
+            stack.enter_context(passing(widget, text_form))
             return widget.children
 
         def advance(share: float, label: str) -> None:

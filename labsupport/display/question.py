@@ -5,8 +5,9 @@ from functools import partial
 import ipywidgets
 
 from labsupport.checking.exercise import Question
-from labsupport.display.card import Card, boxed, inline, sentence, show
+from labsupport.display.card import Card, boxed, inline, sentence
 from labsupport.display.controls import Panel, button, row
+from labsupport.display.live import show_live
 
 # The next cell and the text after it would give the answer away. They are blurred until the learner
 # chooses, runs that cell or edits it. Run All therefore blurs nothing.
@@ -47,4 +48,8 @@ def ask(question: Question) -> None:
         "\n".join(f"- {option}" for option in question.options),
         f"<ul>{options}</ul><details><summary>The answer</summary>{reason}</details>",
     )
-    show(boxed(asked + static, "info"), ipywidgets.VBox([panel, row(*buttons), reply]))
+    show_live(
+        boxed(asked + static, "info"),
+        ipywidgets.VBox([panel, row(*buttons), reply]),
+        uses_the_lab=False,
+    )

@@ -5,8 +5,9 @@ from functools import partial
 
 import ipywidgets
 
-from labsupport.display.card import Card, grid, sentence, show
+from labsupport.display.card import Card, grid, sentence
 from labsupport.display.controls import Panel, button, row
+from labsupport.display.live import show_live
 from labsupport.display.timeline import told
 from labsupport.display.verdict import run_card
 from labsupport.race.model import Move, Race, Run
@@ -59,4 +60,4 @@ class Stepper:
 
     def _ipython_display_(self) -> None:
         note = sentence("In JupyterLab, buttons here step each client, undo and reset.")
-        show(self.card() + note, self.widget)
+        show_live(self.card() + note, self.widget, uses_the_lab=False)

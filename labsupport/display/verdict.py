@@ -1,7 +1,10 @@
 """A verdict, a hint or a solution as the learner sees it."""
 
 import textwrap
+from collections.abc import Sequence
+from datetime import datetime
 
+from labsupport.checking.progress import Attempt
 from labsupport.checking.verdict import Verdict
 from labsupport.display.card import NOTHING, Card, boxed, sentence, verbatim
 from labsupport.display.timeline import timeline
@@ -22,6 +25,7 @@ def verdict_card(verdict: Verdict, failed: str = "Not yet", footer: str = "") ->
         card = sentence(verdict.detail, f"{lead}: {_stop(verdict.message)}")
     else:
         card = sentence(f"{_stop(verdict.message)} {verdict.detail}".strip(), f"{lead}:")
+    card += sentence(verdict.cause, "In your Lua:" if verdict.cause else "")
     card += verbatim(verdict.line) + (timeline(verdict.run) if verdict.run else NOTHING)
     if verdict.printed.strip():
         card += sentence("Your code printed:") + verbatim(verdict.printed.strip())
@@ -40,9 +44,22 @@ def run_card(run: Run, race: Race) -> Card:
     return boxed(card, "plain") if card.text else NOTHING
 
 
-def hint_card(hint: str, number: int, total: int) -> Card:
-    more = "Run this again for the next." if number < total else "`.solution()` shows an answer."
-    return boxed(sentence(hint, f"Hint {number} of {total}.") + sentence(more), "info")
+def hint_card(hints: Sequence[str], total: int) -> Card:
+    """The hints so far, as running the cell again replaces its output."""
+    more = (
+        "Run this again for the next." if len(hints) < total else "`.solution()` shows an answer."
+    )
+    cards = (sentence(hint, f"Hint {n} of {total}.") for n, hint in enumerate(hints, 1))
+    return boxed(sum(cards, NOTHING) + sentence(more), "info")
+
+
+def answers_card(attempts: Sequence[Attempt]) -> Card:
+    card = NOTHING if attempts else sentence("You have not checked an answer to this exercise yet.")
+    for attempt in reversed({attempt.source: attempt for attempt in attempts}.values()):
+        when = datetime.fromtimestamp(attempt.timestamp).strftime("%d %B %Y, %H:%M")
+        lead, tone = LEADS.get(attempt.status, LEADS["inconclusive"])
+        card += boxed(sentence(when, f"{lead}.") + code_card(attempt.source), tone)
+    return card
 
 
 def solution_card(source: str, why: str) -> Card:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import redis
 
@@ -16,6 +16,7 @@ from labsupport import backends
 from labsupport.backends import Backend, Binary, External, Fake, Server, install_advice
 from labsupport.checking.course import DATA, Course
 from labsupport.display.card import shell, show
+from labsupport.display.live import stop_widgets
 from labsupport.errors import LabError
 from labsupport.lab.clients import CLOSED, counting_trips, guarded_pool, losing_a_reply
 from labsupport.race.model import Command, Race
@@ -49,10 +50,25 @@ def start() -> "Lab":
     if shell():
         from labsupport.lab import magics
 
-        magics.register(_current.redis, kind, _current.can_launch)
+        lacks = partial(magics.lacking, lesson_server=_current.version, binary=binary)
+        magics.register(_current.redis, lacks, _current._course)
         shell().extension_manager.load_extension("labsupport.lab.advice")
     print(_current)
     return _current
+
+
+def progress() -> None:
+    """Show the course map, with the exercises passed so far. It needs no server."""
+    from labsupport.checking.progress import Progress
+    from labsupport.display.course_map import course_map
+
+    course = _course()
+    show(course_map(course.lessons(), Progress.beside(course.folder).passed()))
+
+
+def _course() -> Course:
+    # A kernel starts in its notebook's folder, and a cell may since have left it.
+    return Course.of_kernel(Path(shell().starting_dir if shell() else "."))
 
 
 class Lab:
@@ -63,8 +79,7 @@ class Lab:
         self.can_launch = binary.path is not None
         self._settings: tuple[object, ...] = ()
         self._closed = False
-        # A kernel starts in its notebook's folder, and a cell may since have left it.
-        self._course = Course(Path(shell().starting_dir if shell() else "."))
+        self._course = _course()
         self._cleanups: dict[str, Callable[[], object]] = {}
         self._pools: weakref.WeakSet[redis.ConnectionPool] = weakref.WeakSet()
         self._practices: dict[str, Practice] = {}
@@ -76,6 +91,7 @@ class Lab:
         else:
             self._server = Server(binary.path) if binary.path else Fake()
             self._server.version = binary.version
+        self.version = self._server.version
         atexit.register(self.close)
         self.redis = self.client()
 
@@ -132,11 +148,16 @@ class Lab:
         return [exercise.id for lesson in self._course.lessons() for exercise in lesson.exercises]
 
     def exercise(self, exercise_id: str) -> "Practice":
-        from labsupport.lab.practice import Practice
+        from labsupport.lab.practice import KeptBack, Practice
 
         self._require_open()
         if exercise_id not in self._practices:
-            exercise = self._course.exercise(exercise_id)
+            try:
+                exercise = self._course.exercise(exercise_id)
+            except LabError:
+                if self._course.keeps_back(exercise_id):
+                    return cast(Practice, KeptBack(exercise_id, self._progress()))
+                raise
             self._practices[exercise_id] = Practice(exercise, self._scratch, self._progress())
         return self._practices[exercise_id]
 
@@ -162,11 +183,7 @@ class Lab:
         read = partial(read_keys, self.client(decode_responses=False))
         self.on_close("key browser", KeyBrowser(read, pattern).close)
 
-    def progress(self) -> None:
-        """Show the course map, with the exercises passed so far."""
-        from labsupport.display.course_map import course_map
-
-        show(course_map(self._course.lessons(), self._progress().passed()))
+    progress = staticmethod(progress)
 
     def source(self, *things: Any, alone: bool = False) -> None:
         """Show the source of a module, or of functions and all that they use unless `alone`."""
@@ -198,10 +215,14 @@ class Lab:
     def _progress(self) -> "Progress":
         from labsupport.checking.progress import Progress
 
-        return Progress(self._course.folder)
+        return Progress.beside(self._course.folder)
 
     def _note_load(self, command: Command) -> None:
         self._scratch.note_load(command)
+
+    def owns(self, client: object) -> bool:
+        """Whether this is `redis`, or came from `client`."""
+        return getattr(client, "connection_pool", None) in self._pools
 
     def _pool(self, options: dict[str, Any]) -> redis.ConnectionPool:
         self._require_open()
@@ -220,6 +241,7 @@ class Lab:
         self._server.reset()
 
     def _clean_up(self) -> None:
+        stop_widgets()
         with ExitStack() as stack:
             for cleanup in self._cleanups.values():
                 stack.callback(cleanup)

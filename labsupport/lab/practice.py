@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from labsupport.checking import Exercise
 from labsupport.checking.progress import Progress
-from labsupport.checking.source import source_of
+from labsupport.checking.source import source_in_cells, source_of
 from labsupport.checking.verdict import Verdict, judge, judge_race
-from labsupport.display.card import Card, Shown
-from labsupport.display.verdict import hint_card, run_card, solution_card, verdict_card
+from labsupport.display.card import Card, Shown, sentence
+from labsupport.display.verdict import (
+    answers_card,
+    hint_card,
+    run_card,
+    solution_card,
+    verdict_card,
+)
 from labsupport.lab.scratch import Scratch
 from labsupport.race import Race, Run
 from labsupport.race.model import Move
@@ -18,6 +24,8 @@ from labsupport.race.study import Study
 
 if TYPE_CHECKING:
     from labsupport.display.stepper import Stepper
+
+MOST_KEPT = 4000  # characters of a verdict
 
 
 class Result(Shown):
@@ -40,6 +48,7 @@ class Practice:
     def __init__(self, exercise: Exercise, scratch: Scratch, progress: Progress) -> None:
         self._exercise, self._scratch, self._progress = exercise, scratch, progress
         self.id, self.reference = exercise.id, exercise.reference
+        self.needs_a_server = exercise.needs_a_server
         self.last_answer: Any = None  # the function that was checked last
         self._hints_given = 0
 
@@ -54,25 +63,52 @@ class Practice:
         """Try `answer` in every scenario, and show what was proved or what broke."""
         self.last_answer = answer
         verdict = self.judge(answer)
-        if verdict.status == "passed":
-            try:
-                self._progress.record(self.id)
-            except OSError as error:
-                note = f"This pass could not be saved in the folder .progress: {error.strerror}."
-                verdict = replace(verdict, detail=f"{verdict.detail} {note}")
         way_on = f'Stuck? Run `lab.exercise("{self.id}").hint()` in a new cell.'
-        footer = "" if verdict.status == "passed" else way_on
-        return Result(verdict, verdict_card(verdict, footer=footer))
+        return _recorded(self.id, answer, verdict, self._progress, "" if verdict else way_on)
 
     def hint(self) -> Shown:
-        """Show the next hint. After the last one, the last one again."""
+        """Show one more hint."""
         hints = self._exercise.hints
-        self._hints_given = number = min(self._hints_given + 1, len(hints))
-        return Shown(hint_card(hints[number - 1], number, len(hints)))
+        self._hints_given += 1
+        return Shown(hint_card(hints[: self._hints_given], len(hints)))
+
+    def answers(self) -> Shown:
+        """Show each answer that you have checked, with its verdict."""
+        mine = [attempt for attempt in self._progress.attempts() if attempt.exercise == self.id]
+        return Shown(answers_card(mine))
 
     def solution(self) -> Shown:
         """Show an answer that can be pasted into a cell, and why it is right."""
         return Shown(solution_card(source_of(self.reference), self._exercise.why))
+
+
+class KeptBack:
+    """An exercise whose check only the instructor has."""
+
+    def __init__(self, exercise_id: str, progress: Progress) -> None:
+        self.id, self._progress = exercise_id, progress
+
+    def check(self, answer: Any) -> Result:
+        message = "the check for this exercise is kept back. Your answer is judged when handed in"
+        return _recorded(self.id, answer, Verdict("inconclusive", message), self._progress)
+
+    def hint(self) -> Shown:
+        return Shown(sentence("This exercise's hints and solution are kept back."))
+
+    solution = hint
+
+
+def _recorded(
+    id: str, answer: Any, verdict: Verdict, progress: Progress, footer: str = ""
+) -> Result:
+    if verdict.status != "not_attempted" and callable(answer):
+        try:
+            shown = "" if verdict else verdict_card(verdict).text[:MOST_KEPT]
+            progress.record(id, verdict.status, verdict.rule, source_in_cells(answer), shown)
+        except OSError as error:
+            note = f"This could not be saved in the folder .progress: {error.strerror}."
+            verdict = replace(verdict, detail=f"{verdict.detail} {note}")
+    return Result(verdict, verdict_card(verdict, footer=footer))
 
 
 class Trial:

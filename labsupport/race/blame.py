@@ -79,16 +79,22 @@ def caller() -> str:
     return ""
 
 
-def _lua_line(error: BaseException) -> str:
-    """The line of the script that failed, if the server said which."""
-    place = LUA_PLACE.search(str(error))
+def script_in(error: BaseException) -> str:
+    """The Lua that was being sent when this was raised, if that can be told."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if place and frame.f_globals.get("__name__") == "redis.commands.core":
+        if frame.f_globals.get("__name__") == "redis.commands.core":
             # `eval` has the source as an argument, and a registered script as an attribute.
             script = frame.f_locals.get("script", getattr(frame.f_locals.get("self"), "script", 0))
-            lines = script.split("\n") if isinstance(script, str) else []
-            if 0 < (number := int(place[1])) <= len(lines):
-                return f"\nline {number} of the script:  {lines[number - 1].strip()}"
+            if isinstance(script, str):
+                return script
+    return ""
+
+
+def _lua_line(error: BaseException) -> str:
+    """The line of the script that failed, if the server said which."""
+    place, lines = LUA_PLACE.search(str(error)), script_in(error).split("\n")
+    if place and 0 < (number := int(place[1])) <= len(lines) and lines[number - 1].strip():
+        return f"\nline {number} of the script:  {lines[number - 1].strip()}"
     return ""
 
 
@@ -105,4 +111,6 @@ def raised(error: BaseException, rule: str = "") -> Problem:
     said = plainly(said)[:300]
     if rule and not line:
         return Problem("failed", rule, f"the check could not use what your code left it ({said})")
-    return Problem("failed", "raises no error", f"your code raised {said}", line + _lua_line(error))
+    return Problem(
+        "failed", "raises no error", f"your code raised {said}", line + _lua_line(error), error
+    )

@@ -165,6 +165,7 @@ class Problem:
     rule: str
     message: str
     line: str = ""  # the line of the learner's code, if one is to blame
+    error: BaseException | None = None  # that the learner's code raised
 
 
 class Unseen(BaseException):

@@ -1,5 +1,7 @@
 """Run a story: a plain test with one caller, recorded so that it too can be shown as a timeline."""
 
+import asyncio
+import inspect
 import io
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -76,14 +78,21 @@ def _tell(sandbox: Sandbox, story: Story, answer: Callable[..., Any], skip: int 
         note_keys()
         run.steps.append(step)
 
+    def awaited(*args: Any, **named: Any) -> Any:
+        """A story calls an `async def` answer as it would any other."""
+        clients = (sandbox.client(is_async=True) if arg is run.r else arg for arg in args)
+        return asyncio.run(answer(*clients, **named))
+
+    call = awaited if inspect.iscoroutinefunction(answer) else answer
+
     def watched(*args: Any, **named: Any) -> Any:
         if current.process is not you.process or you.note:  # called by a rival, or by itself
-            return answer(*args, **named)
+            return call(*args, **named)
         shown = ", ".join(_argument(arg) for arg in args)
         note(Step(YOU, event=f"{getattr(answer, '__name__', 'answer')}({shown})"))
         you.note = note
         try:
-            result = answer(*args, **named)
+            result = call(*args, **named)
         except Exception as error:
             run.steps[-1].ending = f"raises {type(error).__name__}"
             raise

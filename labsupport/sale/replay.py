@@ -65,7 +65,7 @@ def replay(
 
 def _require_lab_client(r: Redis) -> None:
     lab = running()
-    if not (lab and getattr(r, "connection_pool", None) in lab._pools):
+    if not (lab and lab.owns(r)):
         raise LabError(
             "A replay deletes every shop: key and injects faults, so it runs only on a client of "
             "an open lab. Pass labsupport.start().redis."

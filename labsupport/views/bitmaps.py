@@ -7,8 +7,9 @@ from functools import partial
 
 import ipywidgets
 
-from labsupport.display.card import Card, sentence, show
-from labsupport.display.controls import Panel
+from labsupport.display.card import Card, sentence
+from labsupport.display.controls import Panel, on_click
+from labsupport.display.live import show_live
 from labsupport.views.card import table
 
 BLUE = "0,114,178"
@@ -24,16 +25,24 @@ def calendar(year: int, bits: Callable[[], Collection[int]], flip: Callable[[int
     buttons: list[ipywidgets.Button] = []
 
     def look(is_set: bool) -> dict[str, str]:
-        return {"description": str(int(is_set)), "button_style": "primary" * is_set}
+        return {"description": str(int(is_set)), "button_style": "primary" if is_set else ""}
 
-    def click(offset: int, _: object) -> None:
-        panel.draw(sentence(flip(offset)))
+    def as_table() -> Card:
+        rows = [
+            (name, month.start, "".join("1" if offset in on else "·" for offset in month))
+            for name, month in zip(month_abbr[1:], months, strict=True)
+        ]
+        return table([str(year), "From offset", "Days"], rows, mono=True)
+
+    def click(offset: int) -> None:
+        said = sentence(flip(offset))
         # Other cells may have changed the key too, so redraw whatever differs.
         changed = on ^ set(bits())
         on.symmetric_difference_update(changed)
         for index in changed & set(range(len(buttons))):
             for name, value in look(index in on).items():
                 setattr(buttons[index], name, value)
+        panel.draw(said, kept=as_table() + said)
 
     def label(text: object, align: str = "center") -> ipywidgets.HTML:
         html = f'<div style="font-size:11px;line-height:22px;text-align:{align}">{text}</div>'
@@ -45,18 +54,14 @@ def calendar(year: int, bits: Callable[[], Collection[int]], flip: Callable[[int
         for day, offset in enumerate(month, 1):
             tip = f"{day} {name}: offset {offset}, in byte {offset // 8}"
             button = ipywidgets.Button(tooltip=tip, layout=small, style=style, **look(offset in on))
-            button.on_click(partial(click, offset))
+            on_click(button, partial(click, offset))
             buttons.append(button)
         cells += [label(name, "left"), *buttons[month.start :]]
         cells += [blank] * (31 - len(month))
     columns = {"grid_template_columns": "32px repeat(31, minmax(14px, 23px))", "grid_gap": "2px"}
     panel.draw(sentence("Click a day to flip its bit."))
     widget = ipywidgets.VBox([ipywidgets.GridBox(cells, layout=columns), panel])
-    rows = [
-        (name, month.start, "".join("1" if offset in on else "·" for offset in month))
-        for name, month in zip(month_abbr[1:], months, strict=True)
-    ]
-    show(table([str(year), "From offset", "Days"], rows, mono=True), widget)
+    show_live(as_table(), widget)
 
 
 def _offsets_of(year: int, month: int) -> range:

@@ -6,8 +6,9 @@ from html import escape
 
 import ipywidgets
 
-from labsupport.display.card import TONES, Card, sentence, show
-from labsupport.display.controls import Panel, button, row
+from labsupport.display.card import TONES, Card, sentence
+from labsupport.display.controls import Panel, button, on_change, row
+from labsupport.display.live import show_live
 
 Rows = Sequence[tuple[int, str, float]]  # rank, member, score
 
@@ -20,7 +21,7 @@ def bars(rows: Rows, chosen: str = "") -> Card:
     lines, html = [], ""
     for rank, member, score in rows:
         mine = member == chosen
-        notes = f"{score:g}" + " (tied)" * (ranks.count(rank) > 1) + " ◀" * mine
+        notes = f"{score:g}{' (tied)' if ranks.count(rank) > 1 else ''}{' ◀' if mine else ''}"
         lines.append(f"{rank:>3}  {member:<16}{notes}")
         html += (
             '<div style="display:flex;gap:10px;align-items:center;line-height:24px;'
@@ -42,7 +43,7 @@ def follow(
     """Show `read(member)` for a chosen member, with buttons that call `add(member, points)`."""
     menu, panel = ipywidgets.Dropdown(options=members, value=chosen, description="Follow"), Panel()
 
-    def redraw(change: object = None) -> Card:
+    def redraw() -> Card:
         panel.draw(card := bars(read(menu.value), menu.value))
         return card
 
@@ -50,7 +51,7 @@ def follow(
         add(menu.value, points)
         redraw()
 
-    menu.observe(redraw, "value")
+    on_change(menu, redraw)
     steps = {"Sell 1": 1, "Sell 10": 10, "Take 1 back": -1}
     buttons = [button(label, partial(score, points)) for label, points in steps.items()]
-    show(redraw(), ipywidgets.VBox([row(menu, *buttons), panel]))
+    show_live(redraw(), ipywidgets.VBox([row(menu, *buttons), panel]))

@@ -19,7 +19,7 @@ class Tile(NamedTuple):
 
 
 def tiles(title: str, items: Sequence[Tile]) -> Card:
-    text = "  ".join(f"[{item.name}{': ' * bool(item.note)}{item.note}]" for item in items)
+    text = "  ".join(f"[{name}: {note}]" if note else f"[{name}]" for name, note, _ in items)
     boxes = "".join(
         f'<div style="border:2px solid {TONES[item.tone]};border-radius:5px;padding:3px 6px;'
         f'min-width:52px;text-align:center;line-height:1.35"><b>{escape(item.name)}</b>'

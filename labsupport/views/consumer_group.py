@@ -7,8 +7,9 @@ import ipywidgets
 from redis import Redis
 
 from labsupport.demos.consumer_group import Entry, Packers, entries_by_group
-from labsupport.display.card import NOTHING, Card, sentence, show, verbatim
+from labsupport.display.card import NOTHING, Card, sentence, verbatim
 from labsupport.display.controls import Panel, button, row
+from labsupport.display.live import show_live
 from labsupport.views.card import Tile, tiles
 
 TONES = {"unread": "plain", "pending": "warn", "done": "good"}
@@ -61,4 +62,4 @@ class Workshop:
         story = "Ana reads and stalls. Bo reads, acknowledges, and claims her entry:"
         example = sentence(story) + self.card()
         self.press("Reset")
-        show(example, self.widget)
+        show_live(example, self.widget)

@@ -7,8 +7,9 @@ from html import escape
 
 import ipywidgets
 
-from labsupport.display.card import TONES, Card, boxed, sentence, shell, show
-from labsupport.display.controls import Panel, row
+from labsupport.display.card import TONES, Card, boxed, sentence, shell
+from labsupport.display.controls import Panel, on_change, row
+from labsupport.display.progress import passing
 from labsupport.recipes.stock import Level
 from labsupport.sale.audit import Finding
 from labsupport.sale.outcome import Frame
@@ -72,7 +73,6 @@ def live() -> Iterator[Callable[[Sequence[Frame]], None]]:
         yield lambda frames: None
         return
     panel, drawn = Panel(), 0.0
-    show(sentence("(replaying)"), panel)
 
     def draw(frames: Sequence[Frame]) -> None:
         nonlocal drawn
@@ -80,18 +80,16 @@ def live() -> Iterator[Callable[[Sequence[Frame]], None]]:
             panel.draw(dashboard(frames))
             drawn = time.monotonic()
 
-    try:
+    with passing(panel, sentence("(replaying)")):
         yield draw
-    finally:
-        panel.layout.display = "none"
 
 
 def recording(frames: Sequence[Frame]) -> ipywidgets.Widget:
     """The dashboard, with controls to wind it back."""
     panel, last = Panel(), len(frames) - 1
-    panel.draw(dashboard(frames))
+    panel.draw(whole := dashboard(frames))
     slider = ipywidgets.IntSlider(last, max=last, description="Wind back", readout=False)
-    slider.observe(lambda change: panel.draw(dashboard(frames[: change.new + 1])), "value")
+    on_change(slider, lambda: panel.draw(dashboard(frames[: slider.value + 1]), kept=whole))
     play = ipywidgets.Play(value=last, max=last, interval=150, show_repeat=False)
     ipywidgets.link((play, "value"), (slider, "value"))
     return ipywidgets.VBox([row(slider, play), panel])

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import ipywidgets
 
-from labsupport.display.card import Card, sentence, show
-from labsupport.display.controls import Panel, row
+from labsupport.display.card import Card, sentence
+from labsupport.display.controls import Panel, on_change, row
+from labsupport.display.live import show_live
 from labsupport.views.card import table
 
 Messages = Sequence[tuple[str, str]]  # channel and data
@@ -36,7 +37,9 @@ def events_card(flags: str, heard: Mapping[str, Messages]) -> Card:
     rows = [[c, column(m, "__keyspace"), column(m, "__keyevent")] for c, m in heard.items()]
     lead = f'`notify-keyspace-events "{flags}"`'
     header = ["Command", "Keyspace channel → message", "Keyevent channel → message"]
-    return sentence(f"gives {total} message{'s' * (total != 1)}.", lead) + table(header, rows, True)
+    return sentence(f"gives {total} {'message' if total == 1 else 'messages'}.", lead) + table(
+        header, rows, True
+    )
 
 
 def explore_flags(attempt: Callable[[str], Mapping[str, Messages]], flags: str) -> None:
@@ -52,13 +55,13 @@ def explore_flags(attempt: Callable[[str], Mapping[str, Messages]], flags: str) 
         for flag, meaning in (CHANNELS | CLASSES).items()
     }
 
-    def redraw(change: object = None) -> Card:
+    def redraw() -> Card:
         ticked = "".join(flag for flag, box in boxes.items() if box.value)
         panel.draw(card := events_card(ticked, attempt(ticked)))
         return card
 
     for box in boxes.values():
-        box.observe(redraw, "value")
+        on_change(box, redraw)
     rows = [row(*(boxes[flag] for flag in group)) for group in (CHANNELS, CLASSES)]
     note = sentence("In JupyterLab, a tick box for each flag runs the commands again.")
-    show(redraw() + note, ipywidgets.VBox([*rows, panel]))
+    show_live(redraw() + note, ipywidgets.VBox([*rows, panel]))

@@ -6,8 +6,9 @@ from functools import partial
 import ipywidgets
 from redis import Redis
 
-from labsupport.display.card import Card, sentence, show
+from labsupport.display.card import Card, sentence
 from labsupport.display.controls import Panel, button, row
+from labsupport.display.live import show_live
 from labsupport.recipes import timeline
 from labsupport.views.card import Tile, tiles
 
@@ -72,4 +73,4 @@ class Paging:
             self.press(label)
         example = sentence("After a page, a new post and another page:") + self.card()
         self.press("Reset")
-        show(example, self.widget)
+        show_live(example, self.widget)

@@ -7,8 +7,9 @@ from html import escape
 import ipywidgets
 from redis.crc import key_slot
 
-from labsupport.display.card import MONO, TONES, Card, boxed, sentence, show
-from labsupport.display.controls import Panel, button, row
+from labsupport.display.card import MONO, TONES, Card, boxed, sentence
+from labsupport.display.controls import Panel, button, on_change, row
+from labsupport.display.live import show_live
 
 MOST = 12  # keys drawn
 GRID = "display:grid;grid-template-columns:minmax(0,2fr) minmax(0,3fr) 10em;gap:0 12px;"
@@ -37,7 +38,7 @@ def slot_map(keys: Sequence[str], nodes: Sequence[range]) -> Card:
             f"{_track(nodes, [''] * len(nodes), slot)}<div>{where}</div>"
         )
     frame = f'<div style="{GRID}max-width:860px;line-height:26px;font-size:13px">{html}</div>'
-    more = sentence(f"{len(keys) - MOST} more are counted, but not drawn." * (len(keys) > MOST))
+    more = sentence(f"{len(keys) - MOST} more are counted, but not drawn." if keys[MOST:] else "")
     return Card("\n".join(lines), frame) + more + _outcome(len(set(slots)), len(set(owners)))
 
 
@@ -60,7 +61,7 @@ def _outcome(slots: int, nodes: int) -> Card:
         return boxed(
             sentence("A script or transaction may use them together.", "One slot."), "good"
         )
-    lead = f"{slots} slots, on {nodes} node{'s' * (nodes > 1)}."
+    lead = f"{slots} slots, on {nodes} {'nodes' if nodes > 1 else 'node'}."
     return boxed(sentence("A script or transaction may not use them together.", lead), "bad")
 
 
@@ -72,12 +73,12 @@ def explore_slots(examples: dict[str, list[str]], nodes: Sequence[range]) -> Non
     )
     panel = Panel()
 
-    def redraw(change: object) -> None:
+    def redraw() -> None:
         panel.draw(slot_map([key for key in typed.value.splitlines() if key], nodes))
 
     def pick(name: str) -> ipywidgets.Button:
         return button(name, lambda: setattr(typed, "value", "\n".join(examples[name])))
 
-    typed.observe(redraw, "value")
+    on_change(typed, redraw)
     typed.value = "\n".join(first)
-    show(slot_map(first, nodes), ipywidgets.VBox([row(*map(pick, examples)), typed, panel]))
+    show_live(slot_map(first, nodes), ipywidgets.VBox([row(*map(pick, examples)), typed, panel]))

@@ -6,8 +6,9 @@ from html import escape
 
 import ipywidgets
 
-from labsupport.display.card import TONES, Card, sentence, show
-from labsupport.display.controls import Panel, row
+from labsupport.display.card import TONES, Card, sentence
+from labsupport.display.controls import Panel, on_change, row
+from labsupport.display.live import show_live
 
 Answers = Mapping[str, Sequence[bool]]  # by limiter: whether each call was allowed
 WIDTH, MARGIN, LANE = 720, 16, 76
@@ -67,10 +68,10 @@ def compare(
     )
     panel = Panel()
 
-    def redraw(change: object = None) -> Card:
+    def redraw() -> Card:
         panel.draw(card := lanes(seconds, replay(limits.value, windows.value), windows.value))
         return card
 
     for slider in (limits, windows):
-        slider.observe(redraw, "value")
-    show(redraw(), ipywidgets.VBox([row(limits, windows), panel]))
+        on_change(slider, redraw)
+    show_live(redraw(), ipywidgets.VBox([row(limits, windows), panel]))

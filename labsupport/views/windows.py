@@ -5,8 +5,9 @@ from html import escape
 
 import ipywidgets
 
-from labsupport.display.card import TONES, Card, show
-from labsupport.display.controls import Panel
+from labsupport.display.card import TONES, Card
+from labsupport.display.controls import Panel, on_change
+from labsupport.display.live import show_live
 
 Click = tuple[int, bool, int]  # its second, whether it got through, and the key's TTL after it
 Lanes = Mapping[str, Sequence[Click]]
@@ -16,9 +17,9 @@ SPAN, SCALE, MARGIN, LANE = 60, 11, 14, 54  # seconds shown; then pixels
 def show_windows(replay: Callable[[int], Lanes], ttl: int = 10) -> None:
     """`replay(ttl)` gives the clicks of each lane. A slider chooses the TTL."""
     slider, panel = ipywidgets.IntSlider(ttl, min=2, max=30, description="TTL (s)"), Panel()
-    slider.observe(lambda change: panel.draw(windows_card(replay(change.new))), "value")
+    on_change(slider, lambda: panel.draw(windows_card(replay(slider.value))))
     panel.draw(card := windows_card(replay(ttl)))
-    show(card, ipywidgets.VBox([slider, panel]))
+    show_live(card, ipywidgets.VBox([slider, panel]))
 
 
 def windows_card(lanes: Lanes) -> Card:
