@@ -22,6 +22,10 @@ def lab(shared_lab):
     return shared_lab
 
 
+def can_judge(lab, id):
+    return lab.can_launch or not lab.exercise(id).needs_a_server
+
+
 def defined_by(source, exercise):
     namespace = {}
     exec(source, namespace)
@@ -37,20 +41,25 @@ def test_the_starter_is_not_attempted_and_the_displayed_solution_passes(lab, id,
 
     assert exercise.check(defined_by(STARTERS[id], exercise)).status == "not_attempted"
     for answer in [defined_by(displayed, exercise), exercise.reference, exercise.reference]:
-        assert (verdict := exercise.check(answer)).status == "passed", verdict
+        verdict = exercise.check(answer)
+        assert verdict.status == ("passed" if can_judge(lab, id) else "inconclusive"), verdict
 
 
 @pytest.mark.parametrize("answer", all_answers(), ids=str)
 def test_an_answer_gets_its_verdict(lab, answer):
     verdict = lab.exercise(answer.exercise).check(answer.function)
+    if not can_judge(lab, answer.exercise) and verdict.status == "inconclusive":
+        assert "starts a real server" in verdict.message
+        return
     assert verdict.status == answer.status, verdict
-    assert answer.says in verdict.message and verdict.rule == answer.rule
+    assert answer.says in verdict.message
+    assert verdict.rule == answer.rule
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("id", IDS)
-def test_each_scenario_catches_a_wrong_answer_that_no_other_does(lab, id):
-    exercise = Course().exercise(id)
+def test_each_scenario_catches_a_wrong_answer_that_no_other_does(real_lab, id):
+    exercise, lab = Course().exercise(id), real_lab
 
     def passes(answer, *scenarios):
         practice = Practice(replace(exercise, scenarios=scenarios), lab._scratch, None)
@@ -68,6 +77,13 @@ def test_each_scenario_catches_a_wrong_answer_that_no_other_does(lab, id):
 def test_each_exercise_has_another_right_answer_and_two_wrong_ones(id):
     kinds = Counter(answer.status for answer in all_answers() if answer.exercise == id)
     assert kinds["passed"] >= 1 and kinds["failed"] >= 2
+
+
+def takes_a_plain_client(id):
+    exercise = Course().exercise(id)
+    first = next(iter(inspect.signature(exercise.reference).parameters), "")
+    is_async = inspect.iscoroutinefunction(exercise.reference)
+    return first == "r" and not is_async and not exercise.needs_a_server
 
 
 def under_redis_pys_lock(function, **options):
@@ -107,12 +123,10 @@ def counting_its_calls(function):
     "extra",
     [under_redis_pys_lock, under_a_lock_with_a_time_limit, under_a_spin_lock, counting_its_calls],
 )
-@pytest.mark.parametrize("id", IDS)
+@pytest.mark.parametrize("id", [id for id in IDS if takes_a_plain_client(id)])
 def test_a_needless_extra_passes_unless_the_task_rules_it_out(lab, id, extra):
     exercise = lab.exercise(id)
-    reference = exercise.reference
-    takes_a_client = next(iter(inspect.signature(reference).parameters), "") == "r"
-    verdict = exercise.judge(extra(reference) if takes_a_client else reference)
+    verdict = exercise.judge(extra(exercise.reference))
     kind = "counter" if extra is counting_its_calls else "lock"
     assert verdict.status == ("failed" if (id, kind) in ruled_out() else "passed"), verdict
 
