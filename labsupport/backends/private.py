@@ -1,8 +1,8 @@
 """A real server of our own: on loopback, behind a random password, in a private folder."""
 
 import os
+import re
 import secrets
-import shlex
 import socket
 import subprocess
 import sys
@@ -18,9 +18,22 @@ from labsupport.errors import LabError
 
 HOST = "127.0.0.1"
 PATIENCE = 30  # seconds for a server to start or stop, on a machine that a whole class shares
-# These are set on the command line, which has the last word. Lines with these values agree with it.
-OURS = {"bind": [HOST, "-::1"], "port": [], "daemonize": ["no"]}
-WHY_OURS = "the lab's servers listen on 127.0.0.1 alone, on a free port, and stop with the kernel."
+# These are set on the command line, which has the last word, as are the port and the folder.
+OURS = {
+    "bind": HOST,
+    "daemonize": "no",
+    "logfile": "",
+    "pidfile": "",
+    "unixsocket": "",
+    "cluster-config-file": "nodes.conf",
+}
+WHY_OURS = (
+    "the lab's servers listen on 127.0.0.1 alone, on a free port, keep their files in a folder of "
+    "their own, and stop with the kernel."
+)
+LOG_NOISE = re.compile(
+    r"(?m)^\d+:\w .{24} (?:[.*-] .*\n|# (?:WARNING|oO0|Redis version|Conf).*\n|# )"
+)
 _servers: "weakref.WeakSet[Server]" = weakref.WeakSet()
 
 
@@ -56,8 +69,9 @@ class Server(Backend):
         self.config = self.folder / "redis.conf"
         self._first_config = f"include secret.conf\n{config.strip()}\n"
         self._orders, self._talking = 0, threading.Lock()
-        command = [os.path.abspath(binary), str(self.config), "--port", str(self.port)]
-        command += ["--bind", HOST, "--daemonize", "no"]
+        self._ours = OURS | {"port": str(self.port), "dir": os.path.realpath(self.folder)}
+        command = [os.path.abspath(binary), str(self.config)]
+        command += [word for name, value in self._ours.items() for word in (f"--{name}", value)]
         command += ["--sentinel"] if sentinel else ["--cluster-port", str(free_port())]
         watchdog = Path(__file__).with_name("watchdog.py")
         self._watchdog = subprocess.Popen(
@@ -97,7 +111,8 @@ class Server(Backend):
         deadline = time.monotonic() + PATIENCE
         while not self._answers():
             if not self.pid or time.monotonic() > deadline:
-                last_words = "\n".join(self.log().replace(self._secret, "***").splitlines()[-5:])
+                log = LOG_NOISE.sub("", self.log().replace(self._secret, "***"))
+                last_words = "\n".join(log.strip().splitlines()[-5:])
                 raise LabError(f"The server did not start. Fix what its log names:\n{last_words}")
             time.sleep(0.002)
 
@@ -129,15 +144,15 @@ class Server(Backend):
         """Take the password from it, and say which of its lines the lab does not follow."""
         self.password, overruled = self._secret, []
         for line in self.config.read_text(encoding="utf-8").splitlines():
-            with suppress(ValueError):  # a blank line, or a quote left open, which Redis will name
-                name, *values = shlex.split(line)
-                if name.lower() == "requirepass" and values:
-                    self.password = values[0]
-                elif name.lower() in OURS and not {*values} <= {
-                    *OURS[name.lower()],
-                    str(self.port),
-                }:
-                    overruled.append(line.strip())
+            name, *values = _words(line) or [""]
+            if (name := name.lower()) == "requirepass" and values:
+                self.password = values[0]
+            elif name == "user" and values[:1] == ["default"]:
+                self.password = next(
+                    (word[1:] for word in values if word[:1] == ">"), self.password
+                )
+            elif name in self._ours and not {*values} <= {self._ours[name], "-::1", ".", "./"}:
+                overruled.append(line.strip())
         self.options["password"] = self.password or None
         for line in [line for line in overruled if line not in self.overruled]:
             print(f"`{line}` is not followed: {WHY_OURS}")
@@ -175,6 +190,12 @@ class Server(Backend):
         if order == "start":
             raise LabError("This server is closed. Run the cell that launched it again.")
         return 0
+
+
+def _words(line: str) -> list[str]:
+    """As Redis splits a line: a backslash is special only between double quotes."""
+    words = re.findall(r""""((?:\\.|[^"])*)"|'([^']*)'|(\S+)""", line)
+    return [re.sub(r"\\(.)", r"\1", quoted) + plain + bare for quoted, plain, bare in words]
 
 
 def _forget_in_child() -> None:

@@ -19,7 +19,7 @@ NEWER: dict[str, tuple[str, str]] = {
     "MSETEX": ("8.4", "9.1"),
     "DELIFEQ": ("", "9.0"),
     **dict.fromkeys(["XADD IDMP", "XADD IDMPAUTO"], ("8.6", "")),
-    "INCREX": ("8.8", ""),
+    "INCREX": ("8.8", "9.2"),
 }
 # Where a command's options may be, so that a value which is spelt like one is not taken for it.
 OPTIONS = {"SET": slice(3, 8), "BITOP": slice(1, 2), "XTRIM": slice(3, 9), "XADD": slice(2, 4)}

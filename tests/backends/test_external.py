@@ -102,7 +102,7 @@ def test_each_wrong_url_names_its_cause_and_not_the_password(server, monkeypatch
         f"redis://:hunter2@{place}/three": "not a Redis URL",
         f"redis://:hunter2#x@{place}/3": "not a Redis URL",
         place: "not a Redis URL",
-        server.url + "99": "out of range",
+        server.url + "99": "no database 399",
         server.url + "?colour=red": "colour",
     }.items():
         monkeypatch.setenv("LABSUPPORT_REDIS_URL", url)
@@ -119,6 +119,24 @@ def test_a_server_that_is_gone_is_named(server):
 
 
 def test_a_server_that_is_too_old_is_refused(server, monkeypatch):
-    monkeypatch.setattr("labsupport.backends.binary.OLDEST", (99, 0))
+    monkeypatch.setattr("labsupport.backends.external.OLDEST", "99.0")
     assert "too old" in refusal()
     assert server.client(db=3).dbsize() == 0
+
+
+def test_after_a_clean_close_a_shop_key_is_someone_elses(server):
+    with labsupport.start() as lab:
+        lab.redis.set("stray", 1)
+    (theirs := server.client(db=3)).set("shop:real", "precious")
+    assert "shop:" in refusal()
+    assert theirs.get("shop:real") == "precious"
+
+
+def test_a_service_with_one_database_is_told_to_use_0(real_lab, monkeypatch):
+    server = real_lab.launch("databases 1")
+    monkeypatch.setattr("labsupport.lab.lab._current", None)
+    monkeypatch.delenv("LABSUPPORT_BACKEND")
+    monkeypatch.setenv(
+        "LABSUPPORT_REDIS_URL", f"redis://:{server.password}@127.0.0.1:{server.port}/9"
+    )
+    assert "/0" in refusal()

@@ -323,3 +323,25 @@ def test_limits_is_right_with_hit_alone_and_not_with_test_and_hit(lab, port, str
 
     assert last_seat(lab, look_then_hit, setup={}).status == "failed"
     assert last_seat(lab, lambda r: limiter.hit(hourly, "ana"), 3, setup={}, crashes=True)
+
+
+def test_a_subscriber_that_is_cancelled_while_it_waits_stays_subscribed(lab):
+    async def listens(r):
+        await (news := r.pubsub()).subscribe("news")
+        await news.get_message(timeout=None)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(news.get_message(timeout=None), 0.1)
+        return await r.publish("news", "hello")
+
+    assert lab.race({"Ana": listens}).play(quiet=True).results == {"Ana": 1}
+
+
+@pytest.mark.parametrize("size, status", [(2, "failed"), (3, "passed")])
+def test_a_clients_tasks_can_use_up_its_pool(lab, port, size, status):
+    own = redis.asyncio.Redis(port=port, max_connections=size)
+
+    async def counts(r):
+        await asyncio.gather(*(own.incr("shop:count") for _ in range(3)))
+
+    verdict = lab.race({"Ana": counts}, rules=[lambda run: run.r.get("shop:count") == "3"]).judge()
+    assert verdict.status == status and (verdict or "MaxConnectionsError" in verdict.message)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import redis
+import redis.asyncio
 
 from labsupport.race.blame import caller
 from labsupport.race.clients.process import Answer, Process, current, outside
@@ -49,8 +50,14 @@ class BaseConnection:
 
     @classmethod
     def of(cls, process: Process, pool: Any) -> Any:
-        free = (c for c in process.connections if c.pool is pool and not c.in_use)
-        connection = next(free, None) or cls(process, pool)
+        its = [connection for connection in process.connections if connection.pool is pool]
+        free = next((connection for connection in its if not connection.in_use), None)
+        waits = isinstance(
+            pool, redis.BlockingConnectionPool | redis.asyncio.BlockingConnectionPool
+        )
+        if not (free or waits) and len(its) >= pool.max_connections:
+            raise redis.exceptions.MaxConnectionsError("Too many connections")
+        connection = free or cls(process, pool)
         connection.in_use = True
         return connection
 
@@ -214,10 +221,13 @@ class AsyncConnection(BaseConnection):
     async def read_response(
         self, disable_decoding: bool = False, timeout: float | None = None, **options: Any
     ) -> Any:
-        has_reply = await self._follow(self._listen(timeout))
+        # A subscriber that is cancelled while it waits keeps its connection.
+        has_reply = await self._follow(
+            self._listen(timeout), options.get("disconnect_on_error", True)
+        )
         return self._reply(disable_decoding) if has_reply else None
 
-    async def _follow(self, talk: Talk[T]) -> T:
+    async def _follow(self, talk: Talk[T], hangs_up: bool = True) -> T:
         answer = None
         while True:
             try:
@@ -229,7 +239,8 @@ class AsyncConnection(BaseConnection):
                 with self.process.asking(*asked, settler(future)):
                     answer = await future
             except asyncio.CancelledError:
-                self._hang_up()
+                if hangs_up:
+                    self._hang_up()
                 raise
 
 

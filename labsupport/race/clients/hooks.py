@@ -74,6 +74,14 @@ def _random(process: Process, real: Any, *args: Any, **named: Any) -> Any:
     return drawn
 
 
+def _seed(process: Process, real: Any, generator: Any, a: Any = None, version: int = 2) -> None:
+    """A generator of the client's own."""
+    if a is None:
+        process.draws += 1
+        process.host.draws_lots = True
+    real(generator, process.entropy.getrandbits(128) if a is None else a, version)
+
+
 def _no_input(process: Process, real: Any, prompt: str = "") -> str:
     raise RuntimeError("nobody is there to answer input() during a check")
 
@@ -154,6 +162,7 @@ def _functions() -> Iterator[tuple[Any, StandIn]]:
 
 
 def _methods() -> Iterator[tuple[Any, str, StandIn]]:
+    yield random.Random, "seed", _seed
     yield threading.Thread, "start", concurrency.start_thread
     yield threading.Thread, "join", concurrency.join_thread
     yield ThreadPoolExecutor, "submit", concurrency.submit
