@@ -55,7 +55,7 @@ ERRORS = [
         "A script's arguments are `KEYS` and `ARGV`, in capitals.",
     ),
     (
-        r"readonly table|create global",
+        r"readonly table|(create|set) global",
         "",
         "Declare each variable with `local`: a script may not make a global one.",
     ),

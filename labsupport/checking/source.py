@@ -55,7 +55,7 @@ def source_in_cells(answer: Any) -> str:
     for user in (users := [function]):
         for name in _globals_of(user.__code__):
             value = user.__globals__.get(name)
-            if name in seen or re.search(rf"(?m)^(def )?{name}\b\s*[=(:]", own):
+            if name in seen or re.search(rf"(?m)^(async )?(def )?{name}\b\s*[=(:]", own):
                 continue
             seen.add(name)
             if isinstance(value, str | int | float) or hasattr(value, "registered_client"):
@@ -83,8 +83,8 @@ def _bound(alias: ast.alias) -> str:
 
 def _defines(statement: ast.stmt) -> set[str]:
     match statement:
-        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-            return {name}
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return {statement.name}
         case ast.Import(names=names) | ast.ImportFrom(names=names):
             return set(map(_bound, names))
         case ast.Assign() | ast.AnnAssign():

@@ -66,7 +66,7 @@ def judge(sandbox: Sandbox, exercise: Exercise, answer: Any) -> Verdict:
         proofs.append(
             f"in {tried}{proof.counted(len(findings), 'race')}{proof.including(findings)}"
         )
-        titles = "; ".join(finding.study.race.title for finding in findings)
+        titles = "; ".join(dict.fromkeys(finding.study.race.title for finding in findings))
         detail = f"The {'races' if findings[1:] else 'race'}: {titles}. {proof.bounds(findings)}"
     return Verdict("passed", "it held " + ", and ".join(proofs), detail.strip(), orders=orders)
 

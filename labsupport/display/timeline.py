@@ -75,8 +75,8 @@ def _reply(reply: Any) -> str:
         reply = [part for pair in reply.items() for part in pair]
     if isinstance(reply, list | tuple):
         return "[" + ", ".join(first_few(map(_reply, reply), 6)) + "]"
-    if isinstance(reply, str | bytes) and reply not in ("OK", b"OK"):
-        return f'"{_clip(as_text(reply), 70)}"'
+    if isinstance(reply, str | bytes):
+        return "OK" if as_text(reply) == "OK" else f'"{_clip(as_text(reply), 70)}"'
     return str(reply)
 
 

@@ -11,6 +11,7 @@ from labsupport.checking.verdict import Verdict, not_passed
 from labsupport.display.progress import passing_bar
 from labsupport.errors import LabError, interrupted
 from labsupport.lab.clients import CLOSED
+from labsupport.race.clients.process import current
 from labsupport.race.clients.supervisor import STUCK_SECONDS, Stuck
 from labsupport.race.model import Command, Problem, Run
 from labsupport.race.sandbox import Sandbox
@@ -51,6 +52,8 @@ class Scratch:
         if_stuck: Callable[[Sandbox, Run], T],
         suspects: Iterable[object],
     ) -> T:
+        if current.process:
+            raise LabError("A race or a check cannot start another.")
         sandbox, began = self._sandbox(), time.monotonic()
 
         def tick() -> None:

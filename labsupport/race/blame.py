@@ -98,6 +98,11 @@ def _lua_line(error: BaseException) -> str:
     return ""
 
 
+def said_by(error: AssertionError) -> str:
+    """Without what pytest adds: the expression, if the `assert` has a message, and its parts."""
+    return re.split(r"\n(?:assert | \+ )", str(error))[0]
+
+
 def raised(error: BaseException, rule: str = "") -> Problem:
     """The problem with a client that raised, or with a story about `rule` that did."""
     line = their_line(reversed(list(traceback.walk_tb(error.__traceback__))))
@@ -108,7 +113,8 @@ def raised(error: BaseException, rule: str = "") -> Problem:
     if isinstance(error, SystemExit):
         return Problem("failed", "returns", "your code exits; return a value instead", line)
     said = traceback.format_exception_only(error)[0].strip().removeprefix("redis.exceptions.")
-    said = plainly(said)[:300]
+    said = plainly(said).removeprefix("labsupport.errors.")[:300]
+    said += ". Is an `await` missing?" if "coroutine" in said else ""
     if rule and not line:
         return Problem("failed", rule, f"the check could not use what your code left it ({said})")
     return Problem(

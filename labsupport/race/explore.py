@@ -91,6 +91,8 @@ def _search(finding: Finding) -> bool:
                 finding.run = replace(run, problem=problem)
             if problem.status == "inconclusive":
                 del run.steps[12:]  # enough to see the loop
+        elif not finding.orders:
+            raise Unseen("no order came to an end, so no rule was tested")
         elif not study.why_not_merge:
             followed: set[CodeType] = search.scheduler.positions.baseline.codes
             doubts = [*study.witness.strangers(followed), *study.notes.carried]

@@ -176,7 +176,7 @@ class Unseen(BaseException):
 class Run:
     """One order of a race: what rules look at, and what a timeline shows."""
 
-    r: redis.Redis
+    r: redis.Redis = field(repr=False)
     names: Sequence[str]
     results: dict[str, Any] = field(default_factory=dict)  # of the clients that have returned
     raised: dict[str, BaseException] = field(default_factory=dict)  # errors that the race allows

@@ -322,7 +322,6 @@ class Positions:
             if streak >= length and not position.round:
                 position.round = (*reversed(earlier[: length - 1]), position)
                 position.tries = streak // length + 1
-                self.study.notes.waits = True
             if streak >= length and self._is_back(position, earlier[:length]):
                 for member in earlier[:length]:
                     member.looping = True

@@ -6,7 +6,7 @@ from typing import Any
 
 from redis.exceptions import LockNotOwnedError
 
-from labsupport.race.blame import brief, name_of, raised
+from labsupport.race.blame import brief, name_of, raised, said_by
 from labsupport.race.clients.fingerprint import Fingerprint
 from labsupport.race.model import Problem, Rule, Run
 from labsupport.race.positions import Ending, Position
@@ -125,7 +125,7 @@ class Rules:
             if result is not None and not result:
                 raise AssertionError
         except AssertionError as error:
-            return Problem("failed", name, str(error) or f"the rule “{name}” is broken")
+            return Problem("failed", name, said_by(error) or f"the rule “{name}” is broken")
         except (Exception, SystemExit) as error:
             return raised(error, name)
         return None

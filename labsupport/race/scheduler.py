@@ -70,7 +70,6 @@ class Scheduler:
                     raise Unseen(f"a race cannot follow {as_text(b' '.join(command[:2]))}")
                 outcomes = self.semantics.outcomes(world.server, position.client, request, date)
                 found += [Ready(index, *outcome) for outcome in outcomes]
-                self.study.notes.waits |= not outcomes
             world.ready[position] = found
         return world.ready[position]
 

@@ -45,7 +45,7 @@ class Search:
             self._arrive(self.graph.add(), self._opening, None)
             self._explore()
             waited: set[int] = set()
-            while self.study.notes.waits and not self.problems and (traps := self.graph.traps()):
+            while not self.problems and (traps := self.graph.traps()):
                 for number in (number for trap in traps for number in trap):
                     self._everyone_waits(number, again=number in waited)
                     waited.add(number)

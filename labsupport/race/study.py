@@ -37,7 +37,6 @@ class Notes:
     """What happened in any order so far."""
 
     faults: set[str] = field(default_factory=set)  # the kinds of move
-    waits: bool = False  # some client was blocked, or went round a loop in vain
     skipped_tries: bool = False
     held_back_a_sleeper: bool = False
     gave_up: bool = False

@@ -1,8 +1,10 @@
 """A race that could not have failed does not pass, and Python's own state is not overlooked."""
 
+import asyncio
 import sqlite3
 import subprocess
 import sys
+import threading
 from datetime import datetime
 from types import SimpleNamespace
 
@@ -214,3 +216,45 @@ def test_commands_that_differ_in_each_run_are_still_judged(lab):
 
     assert last_seat(lab, stamped(sell)).status == "failed"
     assert last_seat(lab, stamped(sell_watching))
+
+
+async def leaves_a_task_waiting(r):
+    await r.set("shop:a", 1)
+    asyncio.create_task(asyncio.Event().wait())
+
+
+def leaves_a_thread_waiting(r):
+    r.set("shop:a", 1)
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+
+async def awaits_for_ever(r):
+    await r.set("shop:a", 1)
+    await asyncio.Event().wait()
+
+
+def waits_for_ever(r):
+    r.set("shop:a", 1)
+    threading.Event().wait()
+
+
+@pytest.mark.parametrize(
+    "client, rule",
+    [
+        (leaves_a_task_waiting, "never holds"),
+        (leaves_a_thread_waiting, "never holds"),
+        (awaits_for_ever, "can be followed"),
+        (waits_for_ever, "can be followed"),
+    ],
+)
+def test_an_order_in_which_python_waits_for_ever_is_judged(lab, client, rule):
+    def never_holds(run):
+        return False
+
+    verdict = lab.race(
+        {"Ana": client, "Bo": lambda r: r.get("shop:a")}, rules=[never_holds]
+    ).judge()
+    assert (verdict.status, verdict.rule) == (
+        "failed" if rule == "never holds" else "inconclusive",
+        rule,
+    )

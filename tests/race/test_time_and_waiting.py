@@ -125,9 +125,11 @@ def test_a_writer_that_naps_is_not_taken_for_a_poller(lab):
     assert outcomes(lab, clients, lambda run: run.results["Reader"]) == {None, "10", "20", "30"}
 
 
-def test_an_endless_wait_with_new_tokens_names_its_bound_and_a_plain_one_needs_none(lab):
+def test_an_endless_wait_that_counts_its_tries_names_its_bound_and_a_plain_one_needs_none(lab):
     def book(r):
+        tries = 0
         while not take(r):
+            tries += 1
             time.sleep(0.05)
         sold = sell(r)
         r.delete(LOCK)
