@@ -10,15 +10,16 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell
 
 from benchmarks.report import report
-from labsupport.classroom.cells import course_notebooks, read, solved
+from labsupport.checking.course import Course
+from labsupport.classroom.cells import notebooks_in, read, solved
 
 CLICKS = "from benchmarks.clicks import slowest_click; slowest_click()"
 
 
 def main() -> None:
-    for backend, path in product(["private", "fake"], course_notebooks()):
+    for backend, path in product(["private", "fake"], notebooks_in()):
         os.environ["LABSUPPORT_BACKEND"] = backend
-        notebook = solved(read(path))
+        notebook = solved(read(path), Course())
         notebook.cells.append(new_code_cell(CLICKS))
         *cells, clicks = NotebookClient(notebook).execute(stderr=subprocess.DEVNULL).cells
         times = []

@@ -12,7 +12,7 @@ import psutil
 from nbformat.v4 import new_code_cell, new_notebook
 
 from benchmarks.report import report, seconds
-from labsupport.classroom.cells import course_notebooks, read, solved
+from labsupport.classroom.cells import notebooks_in, read, solved
 from labsupport.classroom.workbook import complete, find_lesson
 from tests.kernels import START, kernel
 
@@ -24,7 +24,7 @@ def command(folder: Path, *words: object) -> float:
 
 def verifying(folder: Path) -> None:
     (empty := folder / "empty").mkdir()
-    for path in course_notebooks():  # nbval starts no kernel for a notebook without a cell
+    for path in notebooks_in():  # nbval starts no kernel for a notebook without a cell
         nbformat.write(new_notebook(cells=[new_code_cell("pass")]), empty / path.name)
     nbval = ["pytest", "--nbval", "--nbval-current-env", empty]
     ours, plain = command(folder, "labsupport", "verify"), command(folder, *nbval)

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.report import report
-from labsupport.classroom.cells import course_notebooks
+from labsupport.classroom.cells import notebooks_in
 from tests.jupyterlab import choose_from_menu, jupyterlab, run_all
 
 CONTROLS = "button.widget-button, .widget-checkbox input, .widget-toggle-button, .noUi-handle"
@@ -27,7 +27,7 @@ TIME_ONE = """control => new Promise(done => {
 def main() -> None:
     times = []
     with tempfile.TemporaryDirectory() as home, jupyterlab(Path(home)) as (page, address):
-        for path in course_notebooks():
+        for path in notebooks_in():
             page.goto(f"{address}/lab/workspaces/{path.stem}/tree/{path.name}")
             for control in run_all(page).locator(CONTROLS).element_handles():
                 control.evaluate("control => control.scrollIntoView()")

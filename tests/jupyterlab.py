@@ -23,7 +23,6 @@ OFFLINE = [
 ]
 SETTINGS = {
     "notebook-extension/tracker": '{"windowingMode": "none"}',  # keep every cell in the page
-    "apputils-extension/notification": '{"fetchNews": "false"}',
 }
 
 

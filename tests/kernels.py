@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psutil
 from jupyter_client import KernelManager
 
-from labsupport.classroom.kernel_specs import AdvisingKernels
+from labsupport.classroom.launch import AdvisingKernels
 
 START = "import labsupport; lab = labsupport.start(); r = lab.redis"
 

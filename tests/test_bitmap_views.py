@@ -12,7 +12,7 @@ def test_a_click_on_the_calendar_flips_that_day(monkeypatch):
 
     shown = []
     monkeypatch.setattr(
-        bitmaps, "show", lambda card, widget: shown.extend([card, *widget.children])
+        bitmaps, "show_live", lambda card, widget: shown.extend([card, *widget.children])
     )
     bitmaps.calendar(2024, lambda: bits, flip)
     card, grid, panel = shown

@@ -1,6 +1,7 @@
 """Checks of answers that misbehave, and what surrounds a check: hints and progress."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -184,9 +185,11 @@ def test_a_lock_that_is_asked_for_only_a_few_times_gives_a_false_refusal(lab, tr
     assert verdict.status == "failed" and "was refused" in verdict.message
 
 
-def test_hints_advance_and_stop_at_the_last(lab):
-    hints = [repr(lab.exercise("stock.take").hint())[:11] for _ in range(4)]
-    assert hints == ["Hint 1 of 3", "Hint 2 of 3", "Hint 3 of 3", "Hint 3 of 3"]
+def test_hints_advance_and_the_earlier_ones_stay(lab):
+    shown = [
+        re.findall(r"Hint (\d) of 3", repr(lab.exercise("stock.take").hint())) for _ in range(4)
+    ]
+    assert list(map("".join, shown)) == ["1", "12", "123", "123"]
 
 
 def test_a_mistyped_id_gets_a_suggestion(lab):
@@ -198,7 +201,7 @@ def test_a_pass_outlives_its_lab_and_later_failures(lab, capsys, progress_folder
     lab.exercise("stock.take").check(take)
     lab.exercise("stock.take").check(lambda r, key, quantity: True)
     lab.close()
-    assert os.listdir(progress_folder) == ["stock.take.passed"]  # format 1
+    assert (progress_folder / "stock.take.passed").read_bytes() == b""  # format 1
     with labsupport.start() as again:
         again.progress()
     assert "You have passed 1 of" in capsys.readouterr().out
@@ -209,7 +212,7 @@ def test_a_pass_is_saved_beside_the_notebook_after_a_change_of_folder(tmp_path, 
     (tmp_path / "elsewhere").mkdir()
     with kernel(cwd=tmp_path) as k:
         k.run(f"%cd elsewhere\n{START}; e = lab.exercise('stock.take'); e.check(e.reference)")
-    assert os.listdir(tmp_path / ".progress") == ["stock.take.passed"]
+    assert sorted(os.listdir(tmp_path / ".progress")) == ["answers.jsonl", "stock.take.passed"]
 
 
 def test_a_ttl_may_be_short_only_by_the_time_that_has_passed(lab):

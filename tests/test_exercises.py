@@ -8,13 +8,13 @@ from dataclasses import replace
 import pytest
 
 from labsupport.checking.course import Course
-from labsupport.classroom.cells import answer_cells, course_notebooks, read
+from labsupport.classroom.cells import answer_cells, notebooks_in, read
 from labsupport.lab.practice import Practice
 from labsupport.recipes import lock
 from tests.answers import all_answers, ruled_out
 
 IDS = [exercise.id for lesson in Course().lessons() for exercise in lesson.exercises]
-STARTERS = {id: cell.source for path in course_notebooks() for id, cell in answer_cells(read(path))}
+STARTERS = {id: cell.source for path in notebooks_in() for id, cell in answer_cells(read(path))}
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from labsupport.classroom.cells import course_notebooks
+from labsupport.classroom.cells import notebooks_in
 from tests.jupyterlab import serving
 
 ROOT = Path(__file__).parents[1]
@@ -44,25 +44,33 @@ def git_url(folder):
     return f"git+{(folder / 'repo').as_uri()}"
 
 
+def install(source, folder):
+    """A new virtual environment with the package in it. Returns it, and its folder of scripts."""
+    venv.create(home := folder / "env")
+    places = sysconfig.get_paths("venv", {"base": home, "platbase": home})
+    Path(places["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    python = shutil.which("python", path=places["scripts"])
+    run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", source(folder), cwd=home)
+    return home, places["scripts"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_start_and_verify_work_once_installed(source, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.chdir(tmp_path)
-    venv.create(home := tmp_path / "env")
-    places = sysconfig.get_paths("venv", {"base": home, "platbase": home})
-    Path(places["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    python = shutil.which("python", path=places["scripts"])
-    run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", source(tmp_path), cwd=home)
+    home, scripts = install(source, tmp_path)
+    python = shutil.which("python", path=scripts)
 
     where = run(
         python, "-c", "from labsupport.checking.course import *; print(DATA)", cwd=home
     ).strip()
     assert Path(where).is_relative_to(home.resolve()) and Path(where, "orders.csv").exists()
-    command = shutil.which("labsupport", path=places["scripts"])
+    command = shutil.which("labsupport", path=scripts)
     with serving(tmp_path, [command]):
-        assert sorted(os.listdir("my-course")) == [path.name for path in course_notebooks()]
+        assert sorted(os.listdir("my-course")) == [*(p.name for p in notebooks_in()), "diagrams"]
     if source is wheel:
-        assert f"Verifying {len(course_notebooks())} notebooks" in run(command, "verify", cwd=home)
+        assert f"Verifying {len(notebooks_in())} notebooks" in run(command, "verify", cwd=home)
     else:  # pip made the same wheel, so one of its lessons will do
         shutil.copy(Path(where).with_name("notebooks") / "00_start_here.ipynb", home)
         assert "Verifying 1 notebooks" in run(command, "verify", ".", cwd=home)

@@ -10,13 +10,13 @@ from IPython.core.inputtransformer2 import TransformerManager
 from nbclient import NotebookClient
 
 from labsupport.checking.course import INSTALLED, Course
-from labsupport.classroom.cells import answer_cells, course_notebooks, read, solved
+from labsupport.classroom.cells import answer_cells, notebooks_in, read, solved
 from labsupport.lab.magics import gate_of
 from tools.diagrams import drawings
 from tools.minutes import FURTHER, as_stated, minutes
 
 LESSONS = {lesson.notebook: lesson for lesson in Course().lessons()}
-each_notebook = pytest.mark.parametrize("path", course_notebooks(), ids=lambda path: path.stem)
+each_notebook = pytest.mark.parametrize("path", notebooks_in(), ids=lambda path: path.stem)
 
 
 def code_cells(notebook):
@@ -44,7 +44,7 @@ def test_outputs_match_under_nbval(path, backend):
 @pytest.mark.slow
 @each_notebook
 def test_solved_it_passes_every_check_and_then_runs_again(path, backend, tmp_path, progress_folder):
-    notebook = solved(read(path))
+    notebook = solved(read(path), Course())
     notebook.cells += read(path).cells
     NotebookClient(notebook, timeout=60).execute(cwd=tmp_path)
 
@@ -102,7 +102,7 @@ def test_no_other_cell_takes_the_name_of_an_answer(path):
     taken = set()
     for cell in code_cells(notebook):
         for node in [] if cell in answers else ast.parse(python_of(cell)).body:
-            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 taken.add(node.name)
                 continue
             for part in ast.walk(node):

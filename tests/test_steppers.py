@@ -2,7 +2,7 @@
 
 import pytest
 
-from labsupport.classroom.cells import course_notebooks, read
+from labsupport.classroom.cells import notebooks_in, read
 from tests.kernels import kernel
 
 WALK = """
@@ -22,7 +22,7 @@ def walk(stepper):
         assert len(paths) < 3000, "no end to the paths"
     return sorted(blamed), broken, not stepper.play.__self__.judge()
 """
-WITH_STEPPERS = [p for p in course_notebooks() if ".stepper()" in p.read_text(encoding="utf-8")]
+WITH_STEPPERS = [p for p in notebooks_in() if ".stepper()" in p.read_text(encoding="utf-8")]
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from labsupport.backends import find_binary
+from labsupport.checking.course import Course
 from labsupport.classroom.cells import read
 from labsupport.classroom.kernel import fill_in_outputs
 from labsupport.lab.magics import lacking
@@ -29,7 +30,7 @@ def refresh(path: Path, newer: list[Path]) -> None:
     subprocess.run([sys.executable, "-m", "ruff", "format", "-q", path], check=True)
     notebook = read(path)
     stored = deepcopy(notebook)
-    fill_in_outputs(notebook)
+    fill_in_outputs(notebook, Course(path.parent))
     left = {place for place, cell in enumerate(notebook.cells) if not can_run(cell)}
     for place in left:
         notebook.cells[place].outputs = stored.cells[place].outputs
@@ -37,7 +38,7 @@ def refresh(path: Path, newer: list[Path]) -> None:
         with mock.patch.dict(os.environ, PATH=f"{folder}{os.pathsep}{os.environ['PATH']}"):
             if places := {place for place in left if can_run(notebook.cells[place])}:
                 del (again := deepcopy(notebook)).cells[max(places) + 1 :]
-                fill_in_outputs(again)
+                fill_in_outputs(again, Course(path.parent))
                 for place in places:
                     notebook.cells[place].outputs = again.cells[place].outputs
                 left -= places

@@ -1,76 +1,68 @@
-"""Make a lesson's solved notebook, handout and slides."""
+"""Make a lesson's solved notebook, handout and slides, all from one run of it."""
 
 import re
-from copy import deepcopy
-from functools import cache
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import nbformat
-from nbclient.exceptions import CellExecutionError
-from nbconvert import HTMLExporter, SlidesExporter
+from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 
-from labsupport import backends
-from labsupport.classroom.cells import read, solved
+from labsupport.checking.course import Course
+from labsupport.classroom.blocks import Reader, with_answers_at_the_back
+from labsupport.classroom.cells import blank, notebooks_in, read, solved
 from labsupport.classroom.kernel import fill_in_outputs
-from labsupport.classroom.workbook import back_up
+from labsupport.classroom.pages import render
+from labsupport.classroom.workbook import back_up, companions
+from labsupport.classroom.workplace import side_by_side
 from labsupport.errors import LabError
-from labsupport.lab.magics import gate_of
+from labsupport.files import write_whole
 
 FOLDERS = ("solved", "handouts", "slides")
 
 
-def solve(path: Path) -> NotebookNode:
-    """The lesson, run with its solutions."""
-    stored = read(path)
-    notebook = solved(stored)
+def run_solved(course: Course, jobs: int | None) -> Iterator[tuple[Path, NotebookNode]]:
+    """Each lesson, run with its solutions."""
+    # They are pasted in beforehand, as Python 3.11 cannot parse code in two threads at once.
+    lessons = [(path, solved(read(path), course)) for path in notebooks_in(course.folder)]
+    return side_by_side(lambda lesson: _run(course, *lesson), lessons, jobs)
+
+
+def _run(course: Course, path: Path, notebook: NotebookNode) -> tuple[Path, NotebookNode]:
     try:
-        fill_in_outputs(notebook)
-    except CellExecutionError as error:
-        raise LabError(
-            f"{path.name} raised {error.ename}. `labsupport verify` shows where."
-        ) from None
-    if not backends.choose()[1].path:  # keep what a real server said, not a notice
-        for cell, original in zip(notebook.cells, stored.cells, strict=True):
-            if cell.cell_type == "code" and gate_of(cell.source):
-                cell.outputs = original.outputs
-    return notebook
+        fill_in_outputs(notebook, course)
+    except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
+        name = getattr(error, "ename", type(error).__name__)
+        raise LabError(f"{path.name} raised {name}. `labsupport verify` shows where.") from None
+    return path, notebook
 
 
-def write(path: Path, with_solutions: NotebookNode, folder: Path) -> None:
-    for name in FOLDERS:
-        (folder / name).mkdir(parents=True, exist_ok=True)
+def write(course: Course, path: Path, run: NotebookNode, folder: Path) -> None:
     target = folder / "solved" / path.name
-    if target.exists() and _sources(read(target)) != _sources(with_solutions):
-        back_up(target)
-    nbformat.write(with_solutions, target)
-    notebook = _for_reading(read(path))
-    for name, kind in [("handouts", HTMLExporter), ("slides", SlidesExporter)]:
-        page, _ = _exporter(kind).from_notebook_node(notebook, {"metadata": {"name": path.stem}})
-        page = re.sub(r'href="(\w+)\.ipynb"', r'href="\1.html"', page)
-        (folder / name / f"{path.stem}.html").write_text(page, encoding="utf-8")
+    if target.exists() and _sources(read(target)) != _sources(run):
+        back_up(target, target.parent)
+    write_whole(target, nbformat.writes(run))
+    reader = Reader(course, path.parent)
+    blocks = reader.blocks(blank(read(path), course), run)
+    heading = re.match(r"# (.+)", run.cells[0].source if run.cells else "")
+    title = heading[1] if heading else path.stem
+    front, back = with_answers_at_the_back(blocks)
+    write_whole(
+        folder / "handouts" / f"{path.stem}.html",
+        render("handout.html", title=title, front=front, back=back),
+    )
+    write_whole(
+        folder / "slides" / f"{path.stem}.html", render("slides.html", title=title, blocks=blocks)
+    )
+    for name, content in reader.linked.items():
+        write_whole(folder / name, content)
 
 
-@cache
-def _exporter(kind: Any) -> Any:
-    prompts = {"exclude_input_prompt": True, "exclude_output_prompt": True}
-    return kind(**prompts, **({"reveal_scroll": True} if kind is SlidesExporter else {}))
+def copy_companions(course: Course, folder: Path) -> None:
+    """So that the solved notebooks show their diagrams, and run."""
+    for name in companions(course.folder):
+        write_whole(folder / "solved" / name, (course.folder / name).read_bytes())
 
 
 def _sources(notebook: NotebookNode) -> list[str]:
     return [cell.source for cell in notebook.cells]
-
-
-def _for_reading(notebook: NotebookNode) -> NotebookNode:
-    """Each heading starts a slide, and each further passage one below it, with its code."""
-    notebook = deepcopy(notebook)
-    for cell in notebook.cells:
-        if cell.cell_type == "markdown":
-            kind = "slide" if cell.source.startswith("#") else "subslide"
-        else:  # the result comes a key press later, so that the class can predict it
-            kind = "fragment" if cell.get("outputs") else "-"
-            if re.match(r"lab\.exercise\(.*\)\.check\(", cell.source):
-                kind, cell.outputs = "-", []  # "Not attempted" is no news on paper
-        cell.metadata.setdefault("slideshow", {"slide_type": kind})
-    return notebook

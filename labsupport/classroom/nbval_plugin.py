@@ -8,10 +8,12 @@ import pytest
 from nbformat.v4 import new_code_cell
 
 from labsupport import backends
-from labsupport.classroom.cells import answer_cells, in_kernel
+from labsupport.classroom.cells import answer_cells
 from labsupport.errors import LabError
 from labsupport.lab.magics import lacking
 
+# A cell that binds no name.
+VERIFY = '__import__("importlib").import_module("labsupport.classroom.in_kernel").verify({!r}, {})'
 GATED, UNRUN = (
     "need a real or a newer server, and were not run",
     "have no stored output to compare with",
@@ -20,6 +22,7 @@ GATED, UNRUN = (
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--solutions", action="store_true", help="check each notebook's solutions")
+    parser.addoption("--starters", action="store_true", help="and that no starter passes")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[Any]) -> None:
@@ -62,7 +65,7 @@ def _solutions(notebook: Any, kind: Any) -> list[Any]:
             notebook,
             name=f"solution of {exercise_id}",
             cell_num=[c for c in notebook.nb.cells if c.cell_type == "code"].index(cell),
-            cell=new_code_cell(in_kernel("verify", exercise_id)),
+            cell=new_code_cell(VERIFY.format(exercise_id, notebook.config.option.starters)),
             options=defaultdict(bool),
         )
         for exercise_id, cell in answer_cells(notebook.nb)

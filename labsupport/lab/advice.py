@@ -18,14 +18,14 @@ RUN_ABOVE = "Select it, choose Run > Run All Above Selected Cell, and then run i
 STRING = re.compile(r'''"""(.*?)"""|\'\'\'(.*?)\'\'\'|"([^"\n]*)"''', re.DOTALL)
 
 
-def command(words: str) -> str:
-    """As it must be typed in a terminal of this JupyterLab."""
+def command(*words: str) -> str:
+    """As it must be typed in a terminal that has this process's PATH."""
     program = (
         "labsupport"
         if shutil.which("labsupport")
         else f"{shlex.quote(sys.executable)} -m labsupport"
     )
-    return f"`{program} {words}`"
+    return f"`{program} {shlex.join(words)}`"
 
 
 def load_ipython_extension(ipython: Any) -> None:
@@ -61,7 +61,7 @@ def _about_an_error(error: BaseException, source: str) -> list[str]:
         way = f"Run the cell with `def {name}`. If that shows a SyntaxError, fix its line."
         return [f"`{name}` has not been defined.", way]
     if lessons := _lessons_with(source):
-        reset = command(f"reset {lessons[0] if len(lessons) == 1 else 'LESSON'}")
+        reset = command("reset", lessons[0] if len(lessons) == 1 else "LESSON")
         last_resort = (
             f"If it still fails, one of them was changed or deleted: {reset} in a terminal "
             "gives you a fresh lesson with your answers in it, and keeps this one as a backup."
@@ -78,7 +78,7 @@ def _lessons_with(source: str) -> list[str]:
     """The lessons that have this very cell. A learner's own cell is in none."""
     course = Course(Course.of_kernel(Path(shell().starting_dir)).source)
     return [
-        path.stem[:2] if path.stem[:2].isdigit() else shlex.quote(path.stem)
+        path.stem[:2] if path.stem[:2].isdigit() else path.stem
         for path, cells in course.notebooks.items()
         if source.strip() in (cell["source"].strip() for cell in cells)
     ]

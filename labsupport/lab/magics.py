@@ -72,7 +72,8 @@ def register(r: redis.Redis, lacks: Callable[[str], str], course: Course) -> Non
 
 def _recording(course: Course, source: str) -> list[Any] | None:
     """The stored outputs of this very cell, in the course that the learner's copy was made from."""
-    notebooks = [*Course(course.source).notebooks.values(), *Course().notebooks.values()]
+    homes = Course(course.source), Course(), course
+    notebooks = [cells for home in homes for cells in home.notebooks.values()]
     same = [
         cell for cells in notebooks for cell in cells if cell["source"].strip() == source.strip()
     ]

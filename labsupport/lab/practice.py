@@ -49,11 +49,15 @@ class Practice:
         self._exercise, self._scratch, self._progress = exercise, scratch, progress
         self.id, self.reference = exercise.id, exercise.reference
         self.needs_a_server = exercise.needs_a_server
-        self.last_answer: Any = None  # the function that was checked last
+        self.checked: list[tuple[Any, Verdict]] = []  # in this kernel
         self._hints_given = 0
 
     def __repr__(self) -> str:
         return f"Exercise {self.id}: {self._exercise.title}. It has check(), hint() and solution()."
+
+    @property
+    def last_answer(self) -> Any:
+        return self.checked[-1][0] if self.checked else None
 
     def judge(self, answer: Any) -> Verdict:
         """The verdict alone: nothing is displayed or saved."""
@@ -61,8 +65,7 @@ class Practice:
 
     def check(self, answer: Any) -> Result:
         """Try `answer` in every scenario, and show what was proved or what broke."""
-        self.last_answer = answer
-        verdict = self.judge(answer)
+        self.checked.append((answer, verdict := self.judge(answer)))
         way_on = f'Stuck? Run `lab.exercise("{self.id}").hint()` in a new cell.'
         return _recorded(self.id, answer, verdict, self._progress, "" if verdict else way_on)
 

@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from labsupport.classroom.cells import read
-from labsupport.classroom.workbook import find_lesson
+from labsupport.classroom.cells import notebooks_in, read
 
 
 @pytest.fixture
@@ -23,4 +22,4 @@ def cli(tmp_path):
 @pytest.fixture
 def lesson():
     """Lesson 00, the quickest to run."""
-    return read(find_lesson("00"))
+    return read(notebooks_in()[0])

@@ -1,12 +1,14 @@
 import csv
+import subprocess
+import sys
 from copy import deepcopy
 
 import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook, new_output
+from nbformat.v4 import new_code_cell, new_output
 
-from labsupport.classroom.cells import answer_cells, solved
-from labsupport.classroom.handins import find_handins
+from labsupport.checking.course import Course
+from labsupport.classroom.cells import answer_cells, notebooks_in, read, solved
 
 OVERSELLS = """def sell(r, key):
     left = int(r.get(key))
@@ -20,7 +22,7 @@ def save(notebook, path):
 
 
 def changed(lesson, sell=None, cells=(), without_checks=False):
-    notebook = solved(lesson)
+    notebook = solved(lesson, Course())
     if sell:
         dict(answer_cells(notebook))["start.sell"].source = sell
     notebook.cells[2:2] = map(new_code_cell, cells)
@@ -29,10 +31,16 @@ def changed(lesson, sell=None, cells=(), without_checks=False):
     return notebook
 
 
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_class_as_it_really_hands_in(cli, lesson, tmp_path):
     inbox = tmp_path / "inbox"
     save(changed(lesson, without_checks=True), inbox / "Zoë Ñu/my-course/final (2).ipynb")
@@ -56,12 +64,11 @@ def test_a_class_as_it_really_hands_in(cli, lesson, tmp_path):
     (inbox / "gus").mkdir()
     before = files(inbox)
 
-    done = cli("grade", inbox, "--timeout", 15)
+    done = cli("grade", inbox, "--timeout", 8)
 
     assert done.returncode == 0, done.output
     assert files(inbox) == before
-    with (tmp_path / "grades/gradebook.csv").open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
+    rows = table(tmp_path / "grades/gradebook.csv")
 
     def column(learner, name, problems=False):
         return [
@@ -86,25 +93,65 @@ def test_a_class_as_it_really_hands_in(cli, lesson, tmp_path):
     assert "each mug has one buyer" in most_broken and "GET shop:stock:mug" in most_broken
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "Ana María.ipynb",
-        "Ana Mari\u0301a - 00_start_here (1).ipynb",
-        "00_start_here (Ana María).ipynb",
-        "00 start here_Ana María-Copy1.ipynb",
-        "Lesson 0 Ana María.ipynb.txt",
-    ],
-)
-def test_a_flat_file_is_named_for_its_learner(lesson, tmp_path, name):
-    save(lesson, tmp_path / name)
-    [handin] = find_handins(tmp_path, ignoring=tmp_path / "grades")
-    assert (handin.learner, handin.lessons[0].notebook) == ("Ana María", "00_start_here")
+def then(notebook, *cells):
+    notebook = deepcopy(notebook)
+    notebook.cells += map(new_code_cell, cells)
+    return notebook
 
 
-def test_a_notebook_of_bare_answers_is_recognised_and_a_stranger_is_not(tmp_path):
-    save(new_notebook(cells=[new_code_cell("def in_stock(r, key): ...")]), tmp_path / "a.ipynb")
-    save(new_notebook(cells=[new_code_cell("print(1)")]), tmp_path / "b.ipynb")
-    bare, stranger = find_handins(tmp_path, ignoring=tmp_path / "grades")
-    assert bare.lessons[0].notebook == "00_start_here"
-    assert "none of the course's exercises" in stranger.problem
+BORROWED = {
+    "imports": "from labsupport.recipes.timeline import page, publish",
+    "asks": "page = lab.exercise('timeline.page').reference",
+    "checks": "(e := lab.exercise('timeline.page')).check(e.reference)",
+    "wraps": "import labsupport.recipes.timeline as t\ndef page(*a, **k): return t.page(*a, **k)",
+    "hides": "def page(*a):\n from labsupport.recipes.timeline import page\n return page(*a)",
+    "binds": "import functools, labsupport.recipes.timeline as t; page = functools.partial(t.page)",
+}
+
+
+@pytest.mark.slow
+def test_grades_are_true(cli, lesson, tmp_path):
+    timelines = read(notebooks_in()[14])
+    class_ = {name: then(timelines, cell) for name, cell in BORROWED.items()} | {
+        "compares": then(solved(timelines, Course()), BORROWED["imports"]),
+        "rebinds": then(changed(lesson), "sell = sell(r, MUG)"),
+        "unchecked": then(changed(lesson, without_checks=True), "sell = sell(r, MUG)"),
+        "spoils": then(changed(lesson), OVERSELLS),
+        "slips": changed(lesson, "def sell(r, key)\n    return True"),
+        "peeks": then(changed(lesson, OVERSELLS), "lab.exercise('stock.take').hint()"),
+        "leans": then(changed(lesson), "assert r.exists(MUG)"),
+    }
+    for name, notebook in class_.items():
+        save(notebook, tmp_path / f"inbox/{name}.ipynb")
+
+    assert (done := cli("grade", "inbox")).returncode == 0, done.output
+
+    rows = table(tmp_path / "grades/gradebook.csv")
+    status = {(row["learner"], row["exercise"]): row["status"] for row in rows}
+    problems = {row["learner"]: row["message"] for row in rows[::-1] if not row["exercise"]}
+    for name in BORROWED:
+        assert status[name, "timeline.page"] == "not_attempted"
+        assert "earns nothing" in problems[name]
+    assert status["compares", "timeline.page"] == "passed"
+    sells = [status[name, "start.sell"] for name in ("rebinds", "unchecked", "spoils", "slips")]
+    assert sells == ["passed", "passed", "failed", "failed"] and "SyntaxError" in problems["slips"]
+    assert problems.keys() == {*BORROWED, "slips"}
+    assert [exercise for learner, exercise in status if learner == "peeks"] == IDS
+    assert "2 of 6 learners" in (tmp_path / "grades/report.html").read_text(encoding="utf-8")
+    totals = {row["learner"]: [*row.values()][2:] for row in table(tmp_path / "grades/totals.csv")}
+    assert len(totals) == len(class_)
+    assert totals["peeks"] == ["2", "", "2"] and totals["imports"] == ["", "0", "0"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="has no ulimit")
+@pytest.mark.parametrize("words", ["grade lessons", "export out --from lessons"])
+def test_many_jobs_fit_in_the_open_files_that_macos_allows(lesson, tmp_path, words):
+    for number in range(14):
+        save(changed(lesson), tmp_path / f"lessons/learner{number}.ipynb")
+    script = f'ulimit -n 256 && exec "$0" -m labsupport {words} --jobs 14'
+    done = subprocess.run(
+        ["sh", "-c", script, sys.executable], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert "passed: 42\n" in done.stdout or len(list(tmp_path.glob("out/slides/*"))) == 14
