@@ -17,7 +17,6 @@ from labsupport.backends.private import free_port
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 OFFLINE = [
-    "--LabApp.news_url=None",
     "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
 ]
@@ -34,7 +33,7 @@ def _answers(port):
 
 
 @contextmanager
-def serving(home, labsupport=(sys.executable, "-m", "labsupport")):
+def serving(home, labsupport=(sys.executable, "-m", "labsupport"), options=()):
     """Run `labsupport start`, and give the server's address and token."""
     for name, text in SETTINGS.items():
         file = home / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
@@ -43,7 +42,7 @@ def serving(home, labsupport=(sys.executable, "-m", "labsupport")):
     port, token = free_port(), secrets.token_hex()
     env = os.environ | {"JUPYTER_TOKEN": token, "JUPYTER_CONFIG_DIR": str(home / "config")}
     env |= {"JUPYTER_RUNTIME_DIR": str(home / "runtime")}
-    command = [*labsupport, "start", home / "my-course", "--no-browser", *OFFLINE]
+    command = [*labsupport, "start", home / "my-course", "--no-browser", *OFFLINE, *options]
     command += ["--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0"]
     with (home / "jupyter.log").open("w") as log:
         server = subprocess.Popen(command, env=env, stdout=log, stderr=log)

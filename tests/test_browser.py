@@ -10,7 +10,7 @@ from tests.jupyterlab import CHROMIUM, choose_from_menu, jupyterlab, run_all
 from tests.kernels import START
 
 expect.set_options(timeout=60_000)
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")]
 
 
 def test_the_stepper_oversells_the_mug(tmp_path):
@@ -34,7 +34,7 @@ def test_the_stepper_oversells_the_mug(tmp_path):
 def test_a_cell_run_too_soon_gets_advice_and_a_slow_check_a_progress_bar(tmp_path):
     with jupyterlab(tmp_path) as (page, _):
         page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
-        cell = page.locator(".jp-CodeCell .cm-content", has_text="lab.progress()")
+        cell = page.locator(".jp-CodeCell .cm-content", has_text="last_mug.stepper()")
         cell.click()
         page.keyboard.press("Control+Enter")
         expect(page.locator(".jp-Notebook")).to_contain_text("This kernel is new")
