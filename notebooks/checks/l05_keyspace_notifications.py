@@ -1,16 +1,23 @@
 """Lesson 05: keyspace notifications."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from redis import Redis
 from redis.client import PubSub
 
-from labsupport.checking import Exercise, Lesson, Question, expect
-from labsupport.race import Race, Run, round_trips
-from labsupport.race.blame import brief
-from labsupport.race.snapshot import as_text
-from labsupport.recipes.listener import ALL, SETTING, ensure_flags
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    brief,
+    calls,
+    expect,
+    round_trips,
+)
 
 # events.parse
 
@@ -21,23 +28,40 @@ def parse(channel: str, data: str) -> tuple[int, str, str]:
     return (int(db), tail, data) if kind == "__keyspace" else (int(db), data, tail)
 
 
-def _parses(parse: Any, db: int, key: str, event: str) -> None:
+def _parses(parse: Answer, db: int, key: str, event: str) -> None:
     for message in [(f"__keyspace@{db}__:{key}", event), (f"__keyevent@{db}__:{event}", key)]:
         got = parse(*message)
         got = tuple(got) if isinstance(got, list | tuple) else got
-        assert got == (db, key, event), f"parse{message} should be {(db, key, event)}, not {got!r}"
+        expect(got, (db, key, event), f"the result of parse{message}")
 
 
-def both_kinds_of_channel_give_the_same_answer(r: Redis, parse: Any) -> None:
+def both_kinds_of_channel_give_the_same_answer(r: Redis, parse: Answer) -> None:
     _parses(parse, 0, "shop:stock:mug", "set")
     _parses(parse, 10, "shop:basket:ana", "expired")
     _parses(parse, 3, "shop", "rename_from")
 
 
-def a_key_may_hold_any_characters(r: Redis, parse: Any) -> None:
+def a_key_may_hold_any_characters(r: Redis, parse: Answer) -> None:
     markers = ["shop:user:ana@example.com", "shop:__keyspace@0__:x", "shop:__keyevent@0__:_"]
     for key in [*markers, ":_shop:tea for two ", "shop:two\nlines"]:
         _parses(parse, 0, key, "del")
+
+
+PARSE_A_MESSAGE = Exercise(
+    "events.parse",
+    "Read either kind of message",
+    parse,
+    hints=[
+        "Keys hold colons, so splitting at every colon cuts the key to pieces.",
+        '`channel.partition("__:")` splits at the first `__:` only. The part before it '
+        "holds the kind of channel and the database.",
+        "Split that first part at `@`. If the kind is `__keyspace`, the rest of the "
+        "channel is the key and `data` is the event. Otherwise it is the other way round.",
+    ],
+    why="Only the start of a channel has a fixed form. Splitting once, at the first "
+    "`__:`, leaves the key whole whatever it contains.",
+    scenarios=[both_kinds_of_channel_give_the_same_answer, a_key_may_hold_any_characters],
+)
 
 
 # events.subscribe
@@ -58,7 +82,7 @@ def _times_heard(r: Redis, pubsub: Any, channel: str, data: str) -> int:
     return sum(kind.endswith("message") for kind in kinds)
 
 
-def it_hears_stock_and_expiry_and_nothing_else(r: Redis, follow: Any) -> None:
+def it_hears_stock_and_expiry_and_nothing_else(r: Redis, follow: Answer) -> None:
     pubsub = follow(r)
     assert isinstance(pubsub, PubSub), f"it returned {brief(pubsub)}, not the `r.pubsub()` object"
     assert pubsub.subscribed, "the object that it returned is not subscribed to anything"
@@ -86,54 +110,21 @@ def it_hears_stock_and_expiry_and_nothing_else(r: Redis, follow: Any) -> None:
                 assert wanted or not heard, f"it also heard {what}"
 
 
-# events.flags
-
-
-def _flags_written(r: Redis, ensure_flags: Any, before: str, needed: str) -> str | None:
-    """The value of the last CONFIG SET, if there was one."""
-    r.config_set(SETTING, before)
-    with round_trips() as trips:
-        ensure_flags(r, needed)
-    sent = [" ".join(map(as_text, command)) for trip in trips for command in trip]
-    values = [text.rpartition(" ")[2] for text in sent if text.upper().startswith("CONFIG SET")]
-    return values[-1] if values else None
-
-
-def _meaning(flags: str) -> set[str]:
-    """Beside `A`, some servers report `n` and some do not, so it is left to another scenario."""
-    letters = set(flags.replace("A", ALL))
-    return letters - {"n"} if letters >= set(ALL) else letters
-
-
-def new_flags_join_the_old(r: Redis, ensure_flags: Any) -> None:
-    cases = [("", "Ex"), ("Kl", "Ex"), ("El", "Ex"), ("Kx", "Ex"), ("KA", "Ex"), ("Ee", "Kg$")]
-    for before, needed in [*cases, ("KEA", "Em"), ("Ex", "EA"), ("Eg$lshzxe", "EA"), ("Kn", "Ex")]:
-        r.config_set(SETTING, before)
-        ensure_flags(r, needed)
-        after, wanted = str(r.config_get(SETTING)[SETTING]), "".join(dict.fromkeys(before + needed))
-        assert _meaning(after) == _meaning(wanted), (
-            f"with {before!r} on and {needed!r} needed, the flags should be {wanted!r} in some "
-            f"order, but they are {after!r}"
-        )
-    written = _flags_written(r, ensure_flags, "KEA", "En")
-    assert "n" in (written or ""), "`A` does not include `n`: add it"
-
-
-def nothing_is_set_when_nothing_is_missing(r: Redis, ensure_flags: Any) -> None:
-    cases = [("xE", "Ex"), ("lxKE", "Ex"), ("AKE", "Ex"), ("AKE", "KEA"), ("AE", ALL)]
-    for before, needed in cases:
-        assert _flags_written(r, ensure_flags, before, needed) is None, (
-            f"it sent CONFIG SET, though {before!r} already covers {needed!r}"
-        )
-
-
-def a_flag_that_redis_does_not_report_is_kept(r: Redis, ensure_flags: Any) -> None:
-    # On Redis 7.0 these are also what KEAn and KAn read back as.
-    for before, needed in [("AKE", "Em"), ("AK", "Ex")]:
-        written = _flags_written(r, ensure_flags, before, needed)
-        assert "n" in (written or ""), (
-            f"it read {before!r} and wrote {written!r}, which would switch off a hidden `n`"
-        )
+FOLLOW_STOCK = Exercise(
+    "events.subscribe",
+    "Follow stock and expiry",
+    follow,
+    hints=[
+        "One part of the task is about certain keys, and the other about a certain event. "
+        "Each needs its own kind of channel.",
+        "`subscribe` takes `*` literally. `psubscribe` takes one pattern or several.",
+        "One pattern is `__keyevent@*__:expired`. The other starts with `__keyspace@*__:`. "
+        "Return the object that `r.pubsub()` gave you.",
+    ],
+    why="A pattern sees only the channel's name. Keyspace channels have the key in their "
+    "name and keyevent channels have the event, so Redis does all the filtering.",
+    scenarios=[it_hears_stock_and_expiry_and_nothing_else],
+)
 
 
 # events.collect
@@ -152,17 +143,17 @@ def collect(r: Redis, expired_key: str) -> Any:
     return r.eval(COLLECT, 2, expired_key, f"shop:basket:{user}")
 
 
-def an_abandoned_basket_is_collected_once(r: Redis, collect: Any) -> None:
+def an_abandoned_basket_is_collected_once(r: Redis, collect: Answer) -> None:
     for user in ("ana", "bo", "tim", "old-timer:basket:17"):
         r.set(basket := f"shop:basket:{user}", "2 mugs")
         expect(collect(r, f"shop:timer:basket:{user}"), "2 mugs", f"the result for {user!r}")
         assert not r.exists(basket), f"{basket} was collected, but is still there"
         expect(collect(r, f"shop:timer:basket:{user}"), None, "the result of a second call")
     r.set(BASKET, "")
-    expect(collect(r, TIMER), "", "the result for a basket that holds an empty string")
+    expect(collect(r, TIMER), "", "for a basket that holds an empty string, the result")
 
 
-def other_keys_are_left_alone(r: Redis, collect: Any) -> None:
+def other_keys_are_left_alone(r: Redis, collect: Answer) -> None:
     r.mset({BASKET: "2 mugs", "shop:login:ana": "1"})
     alike = ["shop:timer:login:ana", "shop:coupon:basket:ana", "shop:timer:basket_ana"]
     for key in [*alike, f"shop:old:{TIMER}", BASKET, "ana", "shop:timer"]:
@@ -177,13 +168,7 @@ def _shop_again(r: Redis) -> None:
         pipe.execute()
 
 
-def a_basket_with_a_new_timer_stays(r: Redis, collect: Any) -> None:
-    _shop_again(r)
-    expect(collect(r, TIMER), None, "the result when the timer exists again")
-    expect(r.mget(BASKET, TIMER), ["3 mugs", ""], "the basket and its timer")
-
-
-def listeners(collect: Any) -> Iterator[Race]:
+def listeners(collect: Answer) -> Races:
     def one_listener_gets_the_basket(run: Run) -> None:
         got = [basket for basket in run.results.values() if basket is not None]
         assert len(got) < 2, "both listeners got the basket, so Ana gets two reminders"
@@ -191,99 +176,126 @@ def listeners(collect: Any) -> Iterator[Race]:
         assert not (run.results and run.r.exists(BASKET)), "the basket was left behind"
 
     def a_basket_in_use_is_never_taken(run: Run) -> None:
-        assert not run.r.exists(TIMER) or run.r.get(BASKET) == "3 mugs", (
-            "Ana came back, and the basket that she is using was removed"
+        if "Ana" in run.results:
+            assert run.r.get(BASKET) == "3 mugs", "Ana came back, and her new basket was removed"
+            assert run.r.exists(TIMER), "Ana came back, and her new timer was removed"
+            assert "3 mugs" not in run.results.values(), "it returned the basket that Ana is using"
+
+    both = calls(collect, **{"Listener 1": (TIMER,), "Listener 2": (TIMER,)})
+    left, rules = {BASKET: "2 mugs"}, [one_listener_gets_the_basket]
+    yield Race("2 listeners", both, left, rules, crashes=True, lapses="*")
+    clients, always = both | {"Ana": _shop_again}, [a_basket_in_use_is_never_taken]
+    yield Race("2 listeners, and Ana comes back", clients, left, always=always, crashes=True)
+
+
+COLLECT_A_BASKET = Exercise(
+    "events.collect",
+    "Collect an abandoned basket",
+    collect,
+    hints=[
+        "Check the key's prefix in Python first. The user is everything after it.",
+        "Looking at the timer, reading the basket and deleting it must be one step: a "
+        "script with two keys, as in `r.eval(script, 2, timer, basket)`, or WATCH on both.",
+        "In Lua, `return false` (Python's `None`) if `redis.call('EXISTS', KEYS[1]) == 1`. "
+        "Without `== 1` the test always holds, since 0 counts as true. "
+        "Otherwise return the reply of GETDEL on `KEYS[2]`.",
+    ],
+    why="The event is only a reason to look. The script decides from what is true now, "
+    "in one step, so a second listener finds no basket and a returning shopper keeps hers.",
+    scenarios=[
+        an_abandoned_basket_is_collected_once,
+        other_keys_are_left_alone,
+        listeners,
+    ],
+)
+
+
+# events.flags
+
+SETTING = "notify-keyspace-events"
+ALL = "g$lshzxetd"  # what the flag A stands for
+
+
+def ensure_flags(r: Redis, needed: str) -> None:
+    current = str(r.config_get(SETTING)[SETTING])
+    if set(needed.replace("A", ALL)) - set(current.replace("A", ALL)):
+        hidden = "n" if "A" in current else ""
+        r.config_set(SETTING, current + hidden + needed)
+
+
+def _flags_written(r: Redis, ensure_flags: Answer, before: str, needed: str) -> str | None:
+    """The value of the last CONFIG SET, if there was one."""
+    r.config_set(SETTING, before)
+    with round_trips() as trips:
+        ensure_flags(r, needed)
+    sent = [" ".join(command) for trip in trips for command in trip]
+    values = [text.rpartition(" ")[2] for text in sent if text.upper().startswith("CONFIG SET")]
+    return values[-1] if values else None
+
+
+def _meaning(flags: str) -> set[str]:
+    """Beside `A`, some servers report `n` and some do not, so it is left to another scenario."""
+    letters = set(flags.replace("A", ALL))
+    return letters - {"n"} if letters >= set(ALL) else letters
+
+
+def new_flags_join_the_old(r: Redis, ensure_flags: Answer) -> None:
+    cases = [("", "Ex"), ("Kl", "Ex"), ("El", "Ex"), ("Kx", "Ex"), ("KA", "Ex"), ("Ee", "Kg$")]
+    for before, needed in [*cases, ("KEA", "Em"), ("Ex", "EA"), ("Eg$lshzxe", "EA"), ("Kn", "Ex")]:
+        r.config_set(SETTING, before)
+        ensure_flags(r, needed)
+        after, wanted = str(r.config_get(SETTING)[SETTING]), "".join(dict.fromkeys(before + needed))
+        assert _meaning(after) == _meaning(wanted), (
+            f"with {before!r} on and {needed!r} needed, the flags should be {wanted!r} in some "
+            f"order, but they are {after!r}"
         )
-        assert run.results.get("Listener") != "3 mugs", "it returned the basket that Ana is using"
+    written = _flags_written(r, ensure_flags, "KEA", "En")
+    assert "n" in (written or ""), "with 'KEA' on, it did not add `n`. `A` does not include `n`"
 
-    def listener(r: Redis) -> Any:
-        return collect(r, TIMER)
 
-    both = {"Listener 1": listener, "Listener 2": listener}
-    rules = [one_listener_gets_the_basket]
-    yield Race("2 listeners", both, {BASKET: "2 mugs"}, rules, crashes=True, lapses="*")
-    clients = {"Listener": listener, "Ana": _shop_again}
-    rules = [a_basket_in_use_is_never_taken]
-    yield Race("the shopper comes back", clients, {BASKET: "2 mugs"}, rules, rules, crashes=True)
+def nothing_is_set_when_nothing_is_missing(r: Redis, ensure_flags: Answer) -> None:
+    cases = [("xE", "Ex"), ("lxKE", "Ex"), ("AKE", "Ex"), ("AKE", "KEA"), ("AE", ALL)]
+    for before, needed in cases:
+        assert _flags_written(r, ensure_flags, before, needed) is None, (
+            f"it sent CONFIG SET, though {before!r} already covers {needed!r}"
+        )
+
+
+def a_hidden_flag_is_kept(r: Redis, ensure_flags: Answer) -> None:
+    # On Redis 7.0 these are also what KEAn and KAn read back as.
+    for before, needed in [("AKE", "Em"), ("AK", "Ex")]:
+        written = _flags_written(r, ensure_flags, before, needed)
+        assert "n" in (written or ""), (
+            f"it read {before!r} and wrote {written!r}, which would switch off a hidden `n`"
+        )
+
+
+ADD_FLAGS = Exercise(
+    "events.flags",
+    "Add flags without removing any",
+    ensure_flags,
+    hints=[
+        "Redis reorders the flags, so compare sets of letters, not strings.",
+        "`AKE` covers `x` without containing it. Replace `A` with `g$lshzxetd` before you compare.",
+        "If any needed letter is missing, CONFIG SET the current flags followed by the "
+        "needed ones, and by `n` if you read `A`. A letter may be given twice.",
+    ],
+    why="It compares what the flags mean rather than how they are spelt, and what it "
+    "writes includes all that it read, and the `n` that `A` may hide. So the flags that "
+    "were on stay on.",
+    scenarios=[
+        new_flags_join_the_old,
+        nothing_is_set_when_nothing_is_missing,
+        a_hidden_flag_is_kept,
+    ],
+)
 
 
 LESSON = Lesson(
     "05_keyspace_notifications",
     "Keyspace notifications",
-    minutes=50,
-    exercises=[
-        Exercise(
-            "events.parse",
-            "Read either kind of message",
-            parse,
-            hints=[
-                "Keys hold colons, so splitting at every colon cuts the key to pieces.",
-                '`channel.partition("__:")` splits at the first `__:` only. The part before it '
-                "holds the kind of channel and the database.",
-                "Split that first part at `@`. If the kind is `__keyspace`, the rest of the "
-                "channel is the key and `data` is the event. Otherwise it is the other way round.",
-            ],
-            why="Only the start of a channel has a fixed form. Splitting once, at the first "
-            "`__:`, leaves the key whole whatever it contains.",
-            scenarios=[both_kinds_of_channel_give_the_same_answer, a_key_may_hold_any_characters],
-        ),
-        Exercise(
-            "events.subscribe",
-            "Follow stock and expiry",
-            follow,
-            hints=[
-                "One wish is about certain keys and the other about a certain event, so each "
-                "needs its own kind of channel.",
-                "`subscribe` takes `*` literally. `psubscribe` takes one pattern or several.",
-                "One pattern is `__keyevent@*__:expired`. The other starts with `__keyspace@*__:`. "
-                "Return the object that `r.pubsub()` gave you.",
-            ],
-            why="A pattern sees only the channel's name. Keyspace channels have the key in their "
-            "name and keyevent channels have the event, so Redis does all the filtering.",
-            scenarios=[it_hears_stock_and_expiry_and_nothing_else],
-        ),
-        Exercise(
-            "events.flags",
-            "Add flags without removing any",
-            ensure_flags,
-            hints=[
-                "Redis reorders the flags, so compare sets of letters, not strings.",
-                "`AKE` covers `x` without containing it. Replace `A` with `g$lshzxetd` before you "
-                "compare.",
-                "If any needed letter is missing, CONFIG SET the current flags followed by the "
-                "needed ones, and by `n` if you read `A`. A letter may be given twice.",
-            ],
-            why="It compares what the flags mean rather than how they are spelt, and what it "
-            "writes includes all that it read, and the `n` that `A` may hide. So the flags that "
-            "were on stay on.",
-            scenarios=[
-                new_flags_join_the_old,
-                nothing_is_set_when_nothing_is_missing,
-                a_flag_that_redis_does_not_report_is_kept,
-            ],
-        ),
-        Exercise(
-            "events.collect",
-            "Collect an abandoned basket",
-            collect,
-            hints=[
-                "Check the key's prefix in Python first. The user is everything after it.",
-                "Looking at the timer, reading the basket and deleting it must be one step: a "
-                "script with two keys, as in `r.eval(script, 2, timer, basket)`, or WATCH on both.",
-                "In Lua, `return false` (Python's `None`) if `redis.call('EXISTS', KEYS[1]) == 1`. "
-                "Without `== 1` the test always holds, since 0 counts as true. "
-                "Otherwise return the reply of GETDEL on `KEYS[2]`.",
-            ],
-            why="The event is only a prompt to look. The script decides from what is true now, "
-            "in one step, so a second listener finds no basket and a returning shopper keeps hers.",
-            scenarios=[
-                an_abandoned_basket_is_collected_once,
-                other_keys_are_left_alone,
-                a_basket_with_a_new_timer_stays,
-                listeners,
-            ],
-        ),
-    ],
+    minutes=40,
+    exercises=[PARSE_A_MESSAGE, FOLLOW_STOCK, COLLECT_A_BASKET, ADD_FLAGS],
     questions=[
         Question(
             "events.missed",
