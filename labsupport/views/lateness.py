@@ -17,7 +17,7 @@ def lateness_plot(delays: Mapping[str, Sequence[float]], timers: int, seconds: f
             counts.append(label := f"{design}: {len(late)} of {timers}")
             delivered = [*range(len(late) + 1), len(late)]
             axes.step(times, delivered, dashes, where="post", linewidth=2, label=label)
-        axes.set_title(f"Timers delivered in the {seconds:g} seconds after they fell due")
+        axes.set_title(f"Timers delivered within {seconds:g} s of their deadline")
         axes.set(xlabel="seconds after the deadline", ylabel="timers", ylim=(0, timers * 1.06))
         axes.legend(loc="center right")
         return picture(drawn, f"Delivered within {seconds:g} s. {'; '.join(counts)}.")
