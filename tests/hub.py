@@ -4,6 +4,7 @@ Only the accounts differ: a test cannot make Unix users, so each learner is a fo
 """
 
 import json
+import os
 import secrets
 import shutil
 import subprocess
@@ -31,7 +32,7 @@ c.DummyAuthenticator.password = {password!r}
 c.Authenticator.allow_all = True
 c.JupyterHub.spawner_class = "simple"
 c.SimpleLocalProcessSpawner.home_dir_template = {homes!r}
-c.Spawner.env_keep += ["PATH", "PYTHONPATH"]
+c.Spawner.env_keep = ["PATH", "PYTHONPATH"]
 """
 
 
@@ -97,9 +98,10 @@ class Hub:
             ON_LOOPBACK.format(ports=ports, password=self.password, **settings)
         )
         with (folder / "hub.log").open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "jupyterhub"], cwd=folder, stdout=log, stderr=log
-            )
+            command = [sys.executable, "-m", "jupyterhub"]
+            # Debian's proxy needs this under a Node.js that is not Debian's.
+            env = {"NODE_PATH": "/usr/share/nodejs"} | dict(os.environ)
+            self.process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
 
     def answers(self):
         with suppress(requests.ConnectionError), requests.Session() as web:
@@ -111,10 +113,12 @@ class Hub:
 def running_hub(folder):
     hub = Hub(folder)
     try:
-        wait_until(hub.answers, 120)
+        wait_until(lambda: hub.process.poll() is not None or hub.answers(), 120)
+        assert hub.process.poll() is None, (folder / "hub.log").read_text()
         yield hub
     finally:
-        family = psutil.Process(hub.process.pid).children(recursive=True)
+        is_running = hub.process.poll() is None
+        family = psutil.Process(hub.process.pid).children(recursive=True) if is_running else []
         hub.process.terminate()
         with suppress(subprocess.TimeoutExpired):
             hub.process.wait(120)

@@ -58,9 +58,9 @@ def serving(home, labsupport=(sys.executable, "-m", "labsupport"), options=()):
 
 
 @contextmanager
-def jupyterlab(home, height=1000):
+def jupyterlab(home, height=1000, options=()):
     """Give a page that has been sent where a learner's browser is, and the server's address."""
-    with serving(home) as (address, token), sync_playwright() as playwright:
+    with serving(home, options=options) as (address, token), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
         page = browser.new_page(viewport={"width": 1280, "height": height})
         page.set_default_timeout(90_000)
@@ -74,9 +74,13 @@ def choose_from_menu(page, *labels):
         page.locator(".lm-Menu-itemLabel").get_by_text(label, exact=True).click()
 
 
+def wait_for_kernel(page):
+    page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
+
+
 def run_all(page):
     notebook = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
-    page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
+    wait_for_kernel(page)
     choose_from_menu(page, "Run", "Run All Cells")
     prompt = notebook.locator(".jp-CodeCell .jp-InputPrompt").last
     prompt.filter(has_text=re.compile(r"\[\d+\]")).wait_for()

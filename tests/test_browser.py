@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from labsupport.lab.scratch import SLOW
-from tests.jupyterlab import CHROMIUM, choose_from_menu, jupyterlab, run_all
+from tests.jupyterlab import CHROMIUM, choose_from_menu, jupyterlab, run_all, wait_for_kernel
 from tests.kernels import START
 
 expect.set_options(timeout=60_000)
@@ -33,7 +33,7 @@ def test_the_stepper_oversells_the_mug(tmp_path):
 
 def test_a_cell_run_too_soon_gets_advice_and_a_slow_check_a_progress_bar(tmp_path):
     with jupyterlab(tmp_path) as (page, _):
-        page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
+        wait_for_kernel(page)
         cell = page.locator(".jp-CodeCell .cm-content", has_text="last_mug.stepper()")
         cell.click()
         page.keyboard.press("Control+Enter")
@@ -50,7 +50,7 @@ def test_a_cell_run_too_soon_gets_advice_and_a_slow_check_a_progress_bar(tmp_pat
 def test_a_prediction_blurs_its_answer_until_it_is_made(tmp_path):
     with jupyterlab(tmp_path) as (page, address):
         page.goto(f"{address}/lab/workspaces/bitmaps/tree/10_bitmaps.ipynb")
-        page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
+        wait_for_kernel(page)
         spoiler = page.locator(".jp-InputArea-editor", has_text="== (2, 0)")
         spoiler.click()
         choose_from_menu(page, "Run", "Run All Above Selected Cell")

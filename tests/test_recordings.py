@@ -29,9 +29,9 @@ def test_each_such_cell_shows_its_stored_outputs_unless_it_is_edited(tmp_path, m
 
     [notice] = forms(notebook.cells[1].outputs, "text/plain")
     assert "no recording" in notice
-    assert any(forms(cell.outputs, "image/png") for cell in stored)
+    assert any("image/png" in str(cell.outputs) for cell in stored)
     for cell, original in zip(notebook.cells[2:], stored, strict=True):
         notice, *recording = cell.outputs
         assert notice.data["text/plain"].startswith(RECORDED)
-        for kind in ("text/plain", "image/png"):
+        for kind in ("text/plain", "text/html", "image/png"):
             assert forms(recording, kind) == forms(original.outputs, kind)

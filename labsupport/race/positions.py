@@ -182,8 +182,8 @@ class Positions:
         def job() -> None:
             try:
                 call(study.race.clients[name], study.client, returned)
-            except (redis.ConnectionError, redis.WatchError):
-                if not process.lost_a_reply:
+            except (redis.ConnectionError, redis.WatchError) as error:
+                if not process.lost_a_reply or isinstance(error, tuple(study.race.allow)):
                     raise
                 call(study.race.clients[name], study.client, returned)
 
