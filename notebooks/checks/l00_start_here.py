@@ -1,14 +1,25 @@
 """Lesson 00: start here."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from redis import Redis
 
-from labsupport.checking import Exercise, Lesson, expect, under_pressure, yes
-from labsupport.race import Race, Run
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Race,
+    Races,
+    Run,
+    calls,
+    crowd,
+    expect,
+    expect_yes,
+    number,
+    under_pressure,
+    winners,
+    yes,
+)
 
-from .stock_rules import MUG, not_oversold, stock
+from .stock_rules import MUG, not_oversold
 
 POT = "shop:stock:teapot"
 
@@ -17,7 +28,7 @@ def in_stock(r: Redis, key: str) -> int:
     return int(r.get(key) or 0)
 
 
-def the_stock_comes_back_as_a_number(r: Redis, in_stock: Any) -> None:
+def the_stock_comes_back_as_a_number(r: Redis, in_stock: Answer) -> None:
     for key, count in [(MUG, 3), (POT, 12), (MUG, 0)]:
         r.set(key, count)
         expect(found := in_stock(r, key), count, f"the result for a stock of {count}")
@@ -25,7 +36,7 @@ def the_stock_comes_back_as_a_number(r: Redis, in_stock: Any) -> None:
         expect(r.get(key), str(count), "the stored value after a look at it")
 
 
-def an_unknown_product_has_none(r: Redis, in_stock: Any) -> None:
+def an_unknown_product_has_none(r: Redis, in_stock: Answer) -> None:
     expect(in_stock(r, POT), 0, "the result for a missing key")
     assert not r.exists(POT), "the key was missing, and reading it has created it"
 
@@ -34,64 +45,74 @@ def sell(r: Redis, key: str) -> bool:
     return r.decr(key) >= 0
 
 
-def each_mug_is_sold_once(r: Redis, sell: Any) -> None:
+def each_mug_is_sold_once(r: Redis, sell: Answer) -> None:
     r.set(key := f"{MUG}:red", 2)
-    answers = [yes(sell(r, key)) for _ in range(4)]
-    expect(answers, [True, True, False, False], "the list of answers to 4 buyers of 2 mugs")
+    for buyer in range(1, 5):
+        expect_yes(sell(r, key), buyer <= 2, f"the answer to number {buyer} of 4 buyers of 2 mugs")
 
 
-def two_buyers(sell: Any) -> Iterator[Race]:
-    def buyers(opening: int, title: str) -> Race:
+def buyers_at_once(sell: Answer) -> Races:
+    def race(title: str, buyers: int, mugs: int) -> Race:
         def each_mug_has_one_buyer(run: Run) -> None:
-            sold = sum(map(yes, run.results.values()))
-            not_oversold(sold, opening)
-            assert sold == min(opening, 2), "a buyer was refused with mugs in stock"
+            not_oversold(sold := len(winners(run)), mugs)
+            assert sold == min(mugs, buyers), f"a buyer was refused, with {sold} of {mugs} sold"
 
         def the_rest_stays_in_stock(run: Run) -> None:
-            left, rest = max(stock(run), 0), max(opening - 2, 0)
-            assert left == rest, f"the stock should end at {rest}, but is {left}"
+            left = max(number(run.r, MUG), 0)
+            expect(left, mugs - len(winners(run)), f"after {title}, the stock")
 
-        clients = dict.fromkeys(["Ana", "Bo"], lambda r: sell(r, MUG))
         rules = [each_mug_has_one_buyer, the_rest_stays_in_stock]
-        return Race(title, clients, {MUG: opening}, rules)
+        return Race(title, crowd(buyers, sell, MUG), {MUG: mugs}, rules)
 
-    yield buyers(1, "2 buyers, 1 mug")
-    yield buyers(3, "2 buyers, 3 mugs")
+    yield race("2 buyers, 1 mug", 2, 1)
+    yield race("3 buyers, 2 mugs", 3, 2)
+    yield race("2 buyers, 3 mugs", 2, 3)
 
 
-def a_busy_shop_still_sells(r: Redis, sell: Any) -> None:
+def a_busy_shop_still_sells(r: Redis, sell: Answer) -> None:
+    def buy() -> bool:
+        sales.append(sold := yes(sell(r, MUG)))
+        return sold
+
+    sales: list[bool] = []
     r.set(MUG, 1000)
-    sold = under_pressure(lambda: sell(r, MUG), lambda: r.decr(MUG), gave_up=True)
-    assert yes(sold), "a buyer was refused with hundreds of mugs in stock"
+    assert under_pressure(buy, buy, gave_up=True), f"a buyer was refused with {r.get(MUG)} in stock"
+    expect(number(r, MUG), 1000 - sum(sales), f"after {sum(sales)} sales from 1000, the stock")
 
 
 def put_back(r: Redis, key: str, quantity: int) -> int:
     return r.incrby(key, quantity)
 
 
-def the_stock_goes_up(r: Redis, put_back: Any) -> None:
+def the_stock_goes_up(r: Redis, put_back: Answer) -> None:
     r.set(POT, 10)
     expect(put_back(r, POT, 3), 13, "the result of putting 3 back on 10")
     expect(r.get(POT), "13", "the stored stock")
 
 
-def two_returns(put_back: Any) -> Iterator[Race]:
+def three_returns(put_back: Answer) -> Races:
+    returned = {"Ana": 1, "Bo": 2, "Cy": 4}
+
     def no_return_is_lost(run: Run) -> None:
-        expect(stock(run), 8, "the stock, after 1 and 2 came back to 5,")
+        expect(number(run.r, MUG), 12, "the stock, after 1, 2 and 4 came back to 5,")
 
     def each_is_told_the_stock_that_it_made(run: Run) -> None:
-        told = (run.results["Ana"], run.results["Bo"])
-        assert told in [(6, 8), (8, 7)], f"Ana and Bo got {told}: one saw the other's return too"
+        # Each addition starts from the stock that the one before it left.
+        starts = {told - returned[name] for name, told in run.results.items()}
+        assert starts | {12} == {5, *run.results.values()} and len(starts) == 3, (
+            f"1, 2 and 4 came back to 5, and the callers were told {run.results}: "
+            "one of them saw a later return too"
+        )
 
-    clients = {"Ana": lambda r: put_back(r, MUG, 1), "Bo": lambda r: put_back(r, MUG, 2)}
+    clients = calls(put_back, **{name: (MUG, quantity) for name, quantity in returned.items()})
     rules = [no_return_is_lost, each_is_told_the_stock_that_it_made]
-    yield Race("2 returns at once", clients, {MUG: 5}, rules)
+    yield Race("3 returns at once", clients, {MUG: 5}, rules)
 
 
 LESSON = Lesson(
     "00_start_here",
     "Start here",
-    minutes=5,
+    minutes=20,
     exercises=[
         Exercise(
             "start.in_stock",
@@ -116,7 +137,7 @@ LESSON = Lesson(
             ],
             why="DECR reads, subtracts and writes as one command, so no two buyers get the same "
             "number back. Only as many as there were mugs get a number that is not negative.",
-            scenarios=[each_mug_is_sold_once, two_buyers, a_busy_shop_still_sells],
+            scenarios=[each_mug_is_sold_once, buyers_at_once, a_busy_shop_still_sells],
         ),
         Exercise(
             "start.put_back",
@@ -128,7 +149,7 @@ LESSON = Lesson(
             ],
             why="INCRBY adds and reports the sum in one command. A separate GET might already "
             "include someone else's return.",
-            scenarios=[the_stock_goes_up, two_returns],
+            scenarios=[the_stock_goes_up, three_returns],
         ),
     ],
 )
