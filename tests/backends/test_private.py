@@ -11,6 +11,7 @@ import redis
 
 import labsupport
 from labsupport import LabError, wait_until
+from labsupport.backends.private import free_port
 from tests.kernels import START, gone, kernel
 
 pytestmark = pytest.mark.real
@@ -106,3 +107,36 @@ def test_thirty_kernels_at_once_get_thirty_servers():
                 redis.Redis.from_url(f"redis://:{neighbours}@127.0.0.1:{port}").keys()
         processes = [process for k in kernels for process in k.descendants()]
     wait_until(lambda: all(map(gone, processes)))
+
+
+def test_a_password_line_is_followed(real_lab):
+    server = real_lab.launch('requirepass first\nrequirepass "three blue mugs"')
+    assert server.password == "three blue mugs" and server.client().ping()
+    with pytest.raises(redis.AuthenticationError):
+        server.client(password="first").ping()
+
+
+def test_an_address_or_a_port_is_overruled_and_it_says_so(real_lab, capsys):
+    lines = ["BIND 127.0.0.2", f"port {free_port()}"]
+    server = real_lab.launch("\n".join(lines))
+    listening = {c.laddr for c in psutil.Process(server.pid).net_connections()}
+    assert listening == {("127.0.0.1", server.port)}
+    assert server.overruled == lines
+    assert capsys.readouterr().out.count("is not followed") == 2
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "dir {}\nappendonly yes",
+        '  "LOGFILE" {}/log',
+        "cluster-enabled yes\ncluster-config-file {}/n",
+    ],
+)
+@pytest.mark.parametrize("id", ["config.protect", "config.user"])
+def test_a_checked_config_writes_nothing_outside_its_folder(real_lab, tmp_path, id, lines):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    exercise = real_lab.exercise(id)
+    extra = lines.format(elsewhere)
+    assert exercise.judge(lambda password: f"{exercise.reference(password)}\n{extra}")
+    assert not list(elsewhere.iterdir())
