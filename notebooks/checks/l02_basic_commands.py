@@ -1,12 +1,24 @@
 """Lesson 02: basic commands."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from redis import Redis
 
-from labsupport.checking import Exercise, Lesson, Question, expect, expect_ttl
-from labsupport.race import Race, Run, round_trips
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    calls,
+    crowd,
+    expect,
+    expect_ttl,
+    never_lacks_a_ttl,
+    round_trips,
+)
 from labsupport.race.snapshot import as_text
 
 COUPON = "shop:coupon:SPRING"
@@ -21,7 +33,7 @@ def levels(r: Redis, products: list[str]) -> dict[str, int]:
     return {product: int(value or 0) for product, value in zip(products, values, strict=True)}
 
 
-def each_product_gets_its_stock(r: Redis, levels: Any) -> None:
+def each_product_gets_its_stock(r: Redis, levels: Answer) -> None:
     r.mset({"shop:stock:mug": 5, "shop:stock:tray": 0, "shop:stock:teapot": 12})
     r.set("shop:stock:jug:red", -2)  # oversold, as in lesson 00
     expect(levels(r, ["teapot", "mug"]), {"teapot": 12, "mug": 5}, "the result")
@@ -34,7 +46,7 @@ def each_product_gets_its_stock(r: Redis, levels: Any) -> None:
     assert not r.exists("shop:stock:unicorn"), "asking about a unicorn created its key"
 
 
-def it_asks_once(r: Redis, levels: Any) -> None:
+def it_asks_once(r: Redis, levels: Answer) -> None:
     stock = {f"mug-{n}": n for n in range(6)}
     r.mset({f"shop:stock:{product}": left for product, left in stock.items()})
     with round_trips() as trips:
@@ -49,30 +61,25 @@ def redeem(r: Redis, key: str) -> int:
     return int(r.getdel(key) or 0)
 
 
-def a_coupon_works_once(r: Redis, redeem: Any) -> None:
-    r.set(COUPON, 500)
-    expect(redeem(r, COUPON), 500, "the discount from a coupon worth 500")
-    assert not r.exists(COUPON), "the coupon has been used, but its key is still there"
-    expect(redeem(r, COUPON), 0, "the discount from a coupon that is gone")
-    assert not r.exists(COUPON), "trying a missing coupon created its key"
-    r.set(COUPON, 75, ex=100)
-    discount = redeem(r, COUPON)
-    expect(discount, 75, "the discount from a new coupon under the same key")
-    expect(type(discount).__name__, "int", "the type of the discount")
-    r.set(COUPON, 0)
-    expect(redeem(r, COUPON), 0, "the discount from a coupon worth 0")
-    assert not r.exists(COUPON), "a coupon worth 0 has been used, but its key is still there"
+def a_coupon_works_once(r: Redis, redeem: Answer) -> None:
+    for worth in (500, 75, 0):
+        r.set(COUPON, worth)
+        expect(discount := redeem(r, COUPON), worth, f"the result for a coupon worth {worth}")
+        expect(type(discount).__name__, "int", "the type of the discount")
+        assert not r.exists(COUPON), f"a coupon worth {worth} is used, but its key is still there"
+        expect(redeem(r, COUPON), 0, "the result for a coupon that is gone")
+        assert not r.exists(COUPON), "trying a missing coupon created its key"
 
 
-def two_tills(redeem: Any) -> Iterator[Race]:
+def three_customers(redeem: Answer) -> Races:
     def one_customer_gets_the_discount(run: Run) -> None:
-        given = list(run.results.values())
-        assert given != [500, 500], "Ana and Bo both got 500 off, from one coupon"
-        assert given in ([500, 0], [0, 500]), f"one should get 500 and one 0, but they got {given}"
-        assert not run.r.exists(COUPON), "the coupon has been used, but its key is still there"
+        lucky = [name for name, discount in sorted(run.results.items()) if discount]
+        assert len(lucky) < 2, f"{lucky[0]} and {lucky[1]} both got 500 off, from one coupon"
+        expect(sorted(run.results.values(), key=bool), [0, 0, 500], "the list of discounts")
+        assert not run.r.exists(COUPON), "the coupon is used, but its key is still there"
 
-    clients = dict.fromkeys(["Ana", "Bo"], lambda r: redeem(r, COUPON))
-    yield Race("2 customers, 1 coupon", clients, {COUPON: 500}, [one_customer_gets_the_discount])
+    clients = crowd(3, redeem, COUPON)
+    yield Race("3 customers, 1 coupon", clients, {COUPON: 500}, [one_customer_gets_the_discount])
 
 
 # basics.hand_over
@@ -82,7 +89,7 @@ def hand_over(r: Redis, key: str, customer: str) -> Any:
     return r.set(key, customer, xx=True, keepttl=True, get=True)
 
 
-def the_holder_changes_and_the_deadline_does_not(r: Redis, hand_over: Any) -> None:
+def the_holder_changes_and_the_deadline_does_not(r: Redis, hand_over: Answer) -> None:
     r.set(HOLD, "ana", px=100_400)
     deadline = r.pexpiretime(HOLD)
     expect(hand_over(r, HOLD, "bo"), "ana", "the result, which is the previous holder,")
@@ -92,38 +99,43 @@ def the_holder_changes_and_the_deadline_does_not(r: Redis, hand_over: Any) -> No
     expect(hand_over(r, HOLD, "bo"), "bo", "the result of handing Bo's hold to Bo")
 
 
-def a_hold_with_no_deadline_gets_none(r: Redis, hand_over: Any) -> None:
+def a_hold_with_no_deadline_gets_none(r: Redis, hand_over: Answer) -> None:
     r.set(HOLD, "cy")
     expect(hand_over(r, HOLD, "bo"), "cy", "the result, which is the previous holder,")
     expect((r.get(HOLD), r.ttl(HOLD)), ("bo", -1), "the holder and the TTL")
 
 
-def an_expired_hold_stays_gone(r: Redis, hand_over: Any) -> None:
+def an_expired_hold_stays_gone(r: Redis, hand_over: Answer) -> None:
     expect(hand_over(r, HOLD, "bo"), None, "the result when there is no hold")
     assert not r.exists(HOLD), "there was no hold, and now there is one"
 
 
-def handovers(hand_over: Any) -> Iterator[Race]:
+def handovers(hand_over: Answer) -> Races:
     def held(r: Redis) -> None:
-        r.set(HOLD, "cy", ex=100)
-
-    def the_hold_always_has_a_deadline(run: Run) -> None:
-        assert run.r.ttl(HOLD) != -1, "the hold has no TTL now, so it may never end"
+        r.set(HOLD, "di", ex=100)
 
     def an_expired_hold_is_not_brought_back(run: Run) -> None:
         assert not (run.lapsed and run.r.exists(HOLD)), "the hold expired, and was brought back"
 
     def each_is_told_whom_they_replaced(run: Run) -> None:
-        ana, bo, holder = run.results["Ana"], run.results["Bo"], as_text(run.r.get(HOLD))
-        assert (ana, bo) != ("cy", "cy"), "Ana and Bo were both told that they took over from cy"
-        possible = [("cy", "ana", "bo"), ("bo", "cy", "ana")]
-        assert (ana, bo, holder) in possible, f"Ana got {ana!r} and Bo {bo!r}, yet {holder} has it"
+        taker: dict[str, str] = {}
+        for name, replaced in sorted(run.results.items()):
+            assert replaced not in taker, (
+                f"{taker[replaced]} and {name} were both told that they replaced {replaced!r}"
+            )
+            taker[replaced] = name
+        holder = "di"
+        while holder in taker:
+            holder = taker.pop(holder).lower()
+        assert not taker and run.r.get(HOLD) == holder, (
+            f"the callers were told {run.results}, but the hold went from di to {run.r.get(HOLD)}"
+        )
 
-    ana = {"Ana": lambda r: hand_over(r, HOLD, "ana")}
-    both = ana | {"Bo": lambda r: hand_over(r, HOLD, "bo")}
-    rules, always = [an_expired_hold_is_not_brought_back], [the_hold_always_has_a_deadline]
-    yield Race("a hold about to expire", ana, held, rules, always, crashes=True, lapses="*")
-    yield Race("2 handovers at once", both, held, [each_is_told_whom_they_replaced], always)
+    ana = calls(hand_over, Ana=(HOLD, "ana"))
+    three = ana | calls(hand_over, Bo=(HOLD, "bo"), Cy=(HOLD, "cy"))
+    rules, always = [an_expired_hold_is_not_brought_back], [never_lacks_a_ttl(HOLD)]
+    yield Race("a hold about to expire", ana, held, rules, always, crashes=True, lapses=HOLD)
+    yield Race("3 handovers at once", three, held, [each_is_told_whom_they_replaced], always)
 
 
 # basics.forget
@@ -133,7 +145,7 @@ def forget(r: Redis, user: int) -> int:
     return sum(r.delete(key) for key in r.scan_iter(f"shop:user:{user}:*", count=1000))
 
 
-def only_that_users_keys_go(r: Redis, forget: Any) -> None:
+def only_that_user_s_keys_go(r: Redis, forget: Answer) -> None:
     others = ["shop:user:42:name", "shop:user:14:name", "shop:user:4", "shop:copy:shop:user:4:a"]
     r.mset(dict.fromkeys(["shop:user:4:", "shop:user:4:address:home", *others], "x"))
     r.hset("shop:user:4:cart", "mug", "1")
@@ -141,19 +153,19 @@ def only_that_users_keys_go(r: Redis, forget: Any) -> None:
     for key in others:
         assert r.exists(key), f"forgetting user 4 deleted {key}"
     expect(r.keys("shop:user:4:*"), [], "the list of user 4's keys")
-    expect(deleted, 3, "the number deleted")
-    expect(forget(r, 4), 0, "the number deleted for a user with no keys")
+    expect(deleted, 3, "the result for a user with 3 keys")
+    expect(forget(r, 4), 0, "the result for a user with no keys")
 
 
-def a_large_shop_is_searched_in_small_steps(r: Redis, forget: Any) -> None:
+def a_large_shop_is_searched_in_small_steps(r: Redis, forget: Answer) -> None:
     keys = [f"shop:user:{n}:name" for n in range(100, 1400)]
     r.mset(dict.fromkeys(keys + [f"shop:user:4:note:{n}" for n in range(25)], "x"))
     deleted = forget(r, 4)
     left = r.keys("shop:user:4:*")
     assert not left, "some of the user's keys are still there. A scan ends only at cursor 0"
-    expect(deleted, 25, "the number deleted")
+    expect(deleted, 25, "the result for a user with 25 keys")
     # The only key of this user comes last in the scan, so the pages before it are empty.
-    last = list(r.scan_iter(count=1000))[-1]
+    last = list(r.scan_iter("shop:user:*", count=1000))[-1]
     with round_trips() as trips:
         forget(r, int(last.split(":")[2]))
     assert not r.exists(last), f"{last} is still there. Go on past empty pages, to cursor 0"
@@ -172,18 +184,25 @@ def _expect_small_steps(commands: list[Any]) -> None:
     assert searches > 1, "one command searched the whole shop, and every other client had to wait"
 
 
-def a_key_that_expires_first_is_not_counted(r: Redis, forget: Any) -> None:
-    r.mset({"shop:user:4:name": "Ana", "shop:user:4:code": "1234"})
-    expired = []
-    with round_trips(lambda: expired.append(r.delete("shop:user:4:code"))):
-        deleted = forget(r, 4)
-    expect(deleted, 2 - sum(expired), "with 2 keys, of which one expires part-way, the count")
+def an_expiring_key(forget: Answer) -> Races:
+    def two_keys(r: Redis) -> None:
+        r.set("shop:user:4:name", "Ana")
+        r.set("shop:user:4:code", "1234", ex=100)
+
+    def a_key_that_expires_first_is_not_counted(run: Run) -> None:
+        expired = len(run.lapsed)
+        expect(
+            run.results["Ana"], 2 - expired, f"the result for 2 keys, of which {expired} expired,"
+        )
+
+    rules = [a_key_that_expires_first_is_not_counted]
+    yield Race("a key about to expire", crowd(1, forget, 4), two_keys, rules, lapses="shop:user:*")
 
 
 LESSON = Lesson(
     "02_basic_commands",
     "Basic commands",
-    minutes=40,
+    minutes=35,
     exercises=[
         Exercise(
             "basics.levels",
@@ -211,7 +230,7 @@ LESSON = Lesson(
             ],
             why="GETDEL reads and deletes in one command, so only one caller ever sees the value. "
             "GET and then DEL is right too, if DEL's reply decides who gets the discount.",
-            scenarios=[a_coupon_works_once, two_tills],
+            scenarios=[a_coupon_works_once, three_customers],
         ),
         Exercise(
             "basics.hand_over",
@@ -247,9 +266,9 @@ LESSON = Lesson(
             "pages, and adding up DEL's replies leaves out a key that has expired, or that SCAN "
             "gave twice.",
             scenarios=[
-                only_that_users_keys_go,
+                only_that_user_s_keys_go,
                 a_large_shop_is_searched_in_small_steps,
-                a_key_that_expires_first_is_not_counted,
+                an_expiring_key,
             ],
         ),
     ],
