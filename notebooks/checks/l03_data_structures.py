@@ -1,13 +1,24 @@
 """Lesson 03: data structures."""
 
 import json
-from collections.abc import Iterator
+from itertools import permutations
 from typing import Any
 
 from redis import Redis
 
-from labsupport.checking import Exercise, Lesson, Question, expect
-from labsupport.race import Race, Run, round_trips
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    calls,
+    crowd,
+    expect,
+    round_trips,
+)
 from labsupport.race.snapshot import as_text
 
 CART = "shop:cart:ana"
@@ -23,34 +34,24 @@ def add_to_cart(r: Redis, key: str, product: str, quantity: int) -> int:
     return sum(map(int, r.hvals(key)))
 
 
-def quantities_add_up(r: Redis, add_to_cart: Any) -> None:
+def quantities_add_up(r: Redis, add_to_cart: Answer) -> None:
     for product, quantity, items in [("mug", 2, 2), ("tray", 10, 12), ("mug", 8, 20)]:
         got = add_to_cart(r, CART, product, quantity)
-        expect(got, items, f"the number of items in the cart, after adding {product} × {quantity},")
+        expect(got, items, f"the result (all the items) after adding {product} × {quantity}")
     expect(r.hgetall(CART), {"mug": "10", "tray": "10"}, "the cart")
-    expect(add_to_cart(r, "shop:cart:bo", "mug", 1), 1, "the number of items in another cart")
+    expect(add_to_cart(r, "shop:cart:bo", "mug", 1), 1, "the result for 1 mug in another cart")
 
 
-def two_devices(add_to_cart: Any) -> Iterator[Race]:
-    def both_add(title: str, product: str, opening: dict[Any, int], wanted: dict[str, str]) -> Race:
+def several_devices(add_to_cart: Answer) -> Races:
+    def race(title: str, wanted: dict[str, str], **adds: tuple[str, str, int]) -> Race:
         def nothing_is_lost(run: Run) -> None:
-            expect(run.r.hgetall(CART), wanted, "the cart, after both additions,")
+            expect(run.r.hgetall(CART), wanted, "the cart, after all the additions,")
 
-        def fill(r: Redis) -> None:
-            if opening:
-                r.hset(CART, mapping=opening)
+        return Race(title, calls(add_to_cart, **adds), rules=[nothing_is_lost])
 
-        clients = {
-            "Phone": lambda r: add_to_cart(r, CART, "mug", 2),
-            "Laptop": lambda r: add_to_cart(r, CART, product, 3),
-        }
-        return Race(title, clients, fill, [nothing_is_lost])
-
-    yield both_add("2 devices add more mugs", "mug", {"mug": 1}, {"mug": "6"})
-    yield both_add("both start a new cart", "mug", {}, {"mug": "5"})
-    yield both_add(
-        "one adds mugs and one trays", "tray", {"mug": 1, "tray": 1}, {"mug": "3", "tray": "4"}
-    )
+    mugs, trays = (CART, "mug", 2), (CART, "tray", 3)
+    yield race("3 devices add 2 mugs each", {"mug": "6"}, Phone=mugs, Laptop=mugs, Tablet=mugs)
+    yield race("one adds mugs and one trays", {"mug": "2", "tray": "3"}, Phone=mugs, Laptop=trays)
 
 
 # types.viewed
@@ -62,62 +63,61 @@ def viewed(r: Redis, key: str, product: str, now: float) -> Any:
     return r.zrange(key, 0, 2, desc=True)
 
 
-def the_latest_three_come_newest_first(r: Redis, viewed: Any) -> None:
+def the_latest_three_come_newest_first(r: Redis, viewed: Answer) -> None:
     latest: list[str] = []
     for look, product in enumerate(["mug", "tray", "mug", "jug", "pot", "pot", "tray", "jug"]):
-        now = 99 + look / 4  # several looks in one second
         latest = [product, *(other for other in latest if other != product)][:3]
-        expect(viewed(r, VIEWED, product, now), latest, f"the list after a look at the {product}")
-    expect(viewed(r, "shop:viewed:bo", "mug", 200), ["mug"], "another customer's list")
-
-
-PRODUCTS = ["tray", "jug", "pot", "mug", "spoon", "plate"]
+        got = viewed(r, VIEWED, product, 99 + look / 4)  # several looks in one second
+        expect(got, latest, f"the result (three at most) after a look at the {product}")
+    got = viewed(r, "shop:viewed:bo", "mug", 200)
+    expect(got, ["mug"], "the result (three at most) of another customer's first look")
 
 
 def _products_held(r: Redis) -> int:
     sizes: Any = {"zset": r.zcard, "list": r.llen, "hash": r.hlen, "set": r.scard, "stream": r.xlen}
     if size := sizes.get(r.type(VIEWED)):
         return size(VIEWED)
-    return sum(str(r.get(VIEWED)).count(product) for product in PRODUCTS)
+    return sum(map(str(r.get(VIEWED)).count, ["tray", "jug", "pot", "mug", "spoon"]))
 
 
-def older_products_are_not_kept(r: Redis, viewed: Any) -> None:
-    for now, product in enumerate(PRODUCTS):
-        viewed(r, VIEWED, product, now)
-    expect(r.keys(), [VIEWED], "the list of keys")
-    size = _products_held(r)
-    assert size <= 3, f"the key holds {size} products, and will grow with every new one"
-
-
-def two_tabs(viewed: Any) -> Iterator[Race]:
-    def looks(title: str, earlier: list[str], first: str, second: str, then: str) -> Race:
+def several_tabs(viewed: Answer) -> Races:
+    def race(title: str, earlier: list[str], tabs: list[str], then: str) -> Race:
         def browse(r: Redis) -> None:
             for now, product in enumerate(earlier):
                 viewed(r, VIEWED, product, now)
 
-        def each_tab_shows_up_to_three_products(run: Run) -> None:
-            for tab, got in run.results.items():
-                assert len(set(got)) == len(got) <= 3, f"{tab} was given {got}"
+        def the_key_holds_three_products_at_most(run: Run) -> None:
+            assert (size := _products_held(run.r)), f"{VIEWED} is empty. Keep the last three there"
+            assert size <= 3, f"in the end the key holds {size} products, and the limit is three"
 
         def no_product_is_doubled_or_lost(run: Run) -> None:
-            size = _products_held(run.r)
-            assert size <= 3, f"both tabs have loaded, and the key holds {size} products"
             got = viewed(run.r, VIEWED, then, 20)
-            # The two looks overlap, so either may count as the later one.
-            orders = [first, second], [second, first]
-            right = [list(dict.fromkeys([then, *two, *earlier[::-1]]))[:3] for two in orders]
-            assert got in right, f"a look at the {then} should now give {right[1]}, but gives {got}"
+            # The looks overlap, so they may count in any order.
+            histories = ([then, *order, *earlier[::-1]] for order in permutations(tabs[::-1]))
+            right = [list(dict.fromkeys(history))[:3] for history in histories]
+            assert got in right, (
+                f"a look at the {then} should now give the last three, {right[0]}, but gives {got}"
+            )
 
-        clients = {
-            "Tab 1": lambda r: viewed(r, VIEWED, first, 10),
-            "Tab 2": lambda r: viewed(r, VIEWED, second, 11),
-        }
-        rules = [no_product_is_doubled_or_lost, each_tab_shows_up_to_three_products]
-        return Race(title, clients, browse, rules)
+        def each_tab_shows_up_to_three_products(run: Run) -> None:
+            for tab, got in run.results.items():
+                assert len(set(got)) == len(got) <= 3, (
+                    f"{tab} was given {got}, and the limit is three different products"
+                )
 
-    yield looks("2 tabs on one product", ["tray"], "mug", "mug", then="spoon")
-    yield looks("2 tabs and a full list", ["tray", "jug", "pot"], "mug", "tray", then="mug")
-    yield looks("2 tabs and room for one", ["tray", "jug"], "mug", "spoon", then="mug")
+        looks = {f"Tab {n}": (VIEWED, product, 10 + n) for n, product in enumerate(tabs, 1)}
+        rules = [
+            the_key_holds_three_products_at_most,
+            no_product_is_doubled_or_lost,
+            each_tab_shows_up_to_three_products,
+        ]
+        return Race(title, calls(viewed, **looks), browse, rules)
+
+    yield race("1 tab and a full list", ["tray", "jug", "pot"], ["mug"], then="spoon")
+    yield race("2 tabs on one product", ["tray"], ["mug", "mug"], then="spoon")
+    yield race("2 tabs and a full list", ["tray", "jug", "pot"], ["mug", "tray"], then="mug")
+    yield race("2 tabs and room for one", ["tray", "jug"], ["mug", "spoon"], then="mug")
+    yield race("3 tabs and an empty list", [], ["mug", "jug", "pot"], then="mug")
 
 
 # types.next_order
@@ -131,31 +131,38 @@ def next_order(r: Redis, key: str) -> Any:
 ORDERS = [{"id": 7, "gift": True, "note": None}, {"id": 8, "items": {"mug": 2}}, {"id": 9}]
 
 
-def orders_leave_oldest_first(r: Redis, next_order: Any) -> None:
+def orders_leave_oldest_first(r: Redis, next_order: Answer) -> None:
     r.rpush(PACKING, *map(json.dumps, ORDERS * 2))
     for order in ORDERS * 2:
-        expect(next_order(r, PACKING), order, "with orders 7, 8, 9, 7, 8 and 9, the next order")
+        expect(next_order(r, PACKING), order, "the result (the next order of 7, 8, 9, 7, 8, 9)")
+
+
+def it_does_not_wait_for_an_order(r: Redis, next_order: Answer) -> None:
     with round_trips() as trips:
         expect(next_order(r, PACKING), None, "the result when no order is waiting")
     for name in (as_text(sent[0]).upper() for trip in trips for sent in trip):
         assert not name.startswith(("BL", "BR")), f"{name} waits when the list is empty"
 
 
-def packers(next_order: Any) -> Iterator[Race]:
-    def shift(title: str, orders: list[Any]) -> Race:
+def three_packers(next_order: Answer) -> Races:
+    def race(count: int) -> Race:
+        orders = [{"id": 7 + n} for n in range(count)]
+
         def each_order_is_packed_once(run: Run) -> None:
-            ana, bo = run.results["Ana"], run.results["Bo"]
-            assert ana is None or ana != bo, f"Ana and Bo both got {ana}"
-            wanted = [*orders, None][:2]
-            assert wanted in ([ana, bo], [bo, ana]), f"they got {[ana, bo]}, not {wanted}"
-            expect(run.r.llen(PACKING), len(orders[2:]), "the number of orders left")
+            got = sorted(run.results.values(), key=lambda order: order["id"] if order else 99)
+            for order in filter(None, got):
+                assert got.count(order) == 1, f"{got.count(order)} packers got {order}"
+            expect(got, [*orders, None][:3], "the list of what the packers got")
+            expect(run.r.llen(PACKING), len(orders[3:]), "the number of orders left")
 
-        clients = dict.fromkeys(["Ana", "Bo"], lambda r: next_order(r, PACKING))
-        texts = list(map(json.dumps, orders))
-        return Race(title, clients, lambda r: r.rpush(PACKING, *texts), [each_order_is_packed_once])
+        def queue(r: Redis) -> None:
+            r.rpush(PACKING, *map(json.dumps, orders))
 
-    yield shift("2 packers, 3 orders", [{"id": 7}, {"id": 8}, {"id": 9}])
-    yield shift("2 packers, 1 order", [{"id": 7}])
+        clients = crowd(3, next_order, PACKING)
+        return Race(f"3 packers, {count} orders", clients, queue, [each_order_is_packed_once])
+
+    yield race(4)
+    yield race(2)
 
 
 # types.cart_total
@@ -170,8 +177,8 @@ def cart_total(r: Redis, key: str) -> int:
     return sum(int(n) * int(price or 0) for n, price in zip(cart.values(), prices, strict=True))
 
 
-def it_multiplies_and_adds(r: Redis, cart_total: Any) -> None:
-    expect(cart_total(r, CART), 0, "the total of a missing cart")
+def it_multiplies_and_adds(r: Redis, cart_total: Answer) -> None:
+    expect(cart_total(r, CART), 0, "the result for a missing cart")
     r.hset("shop:product:mug", mapping={"name": "Blue mug", "price": 850})
     r.hset("shop:product:tray", mapping={"name": "Oak tray", "price": 2400})
     r.hset(CART, mapping={"tray": 1, "mug": 3})
@@ -184,7 +191,7 @@ def it_multiplies_and_adds(r: Redis, cart_total: Any) -> None:
     expect(r.hgetall(CART), {"tray": "1", "mug": "3"}, "the cart, after it was priced,")
 
 
-def a_long_cart_takes_two_round_trips(r: Redis, cart_total: Any) -> None:
+def a_long_cart_takes_two_round_trips(r: Redis, cart_total: Answer) -> None:
     with r.pipeline(transaction=False) as pipe:
         for n in range(120):
             # With one long name, Redis stops packing the hash, and HSCAN gives it in pages.
@@ -200,7 +207,7 @@ def a_long_cart_takes_two_round_trips(r: Redis, cart_total: Any) -> None:
 LESSON = Lesson(
     "03_data_structures",
     "Data structures",
-    minutes=50,
+    minutes=45,
     exercises=[
         Exercise(
             "types.add_to_cart",
@@ -214,7 +221,7 @@ LESSON = Lesson(
             ],
             why="The only write is one HINCRBY, which has no gap and touches only its own field. "
             "The read that follows can do no harm.",
-            scenarios=[quantities_add_up, two_devices],
+            scenarios=[quantities_add_up, several_devices],
         ),
         Exercise(
             "types.viewed",
@@ -229,7 +236,7 @@ LESSON = Lesson(
             why="A sorted set cannot hold a product twice, in whatever order the commands arrive. "
             "With a list, two tabs can both remove the product and then both push it. "
             "Asking for only three leaves out a fourth that the other tab has yet to remove.",
-            scenarios=[the_latest_three_come_newest_first, older_products_are_not_kept, two_tabs],
+            scenarios=[the_latest_three_come_newest_first, several_tabs],
         ),
         Exercise(
             "types.next_order",
@@ -243,7 +250,7 @@ LESSON = Lesson(
             ],
             why="LPOP gives each order to one caller. Asking for the length first would leave a "
             "gap, in which another packer could take the last order.",
-            scenarios=[orders_leave_oldest_first, packers],
+            scenarios=[orders_leave_oldest_first, it_does_not_wait_for_an_order, three_packers],
         ),
         Exercise(
             "types.cart_total",
