@@ -76,7 +76,8 @@ def a_busy_shop_still_sells(r: Redis, sell: Answer) -> None:
 
     sales: list[bool] = []
     r.set(MUG, 1000)
-    assert under_pressure(buy, buy, gave_up=True), f"a buyer was refused with {r.get(MUG)} in stock"
+    served = under_pressure(buy, buy, gave_up=True)
+    assert served, f"a buyer was refused with {number(r, MUG)} mugs in stock"
     expect(number(r, MUG), 1000 - sum(sales), f"after {sum(sales)} sales from 1000, the stock")
 
 

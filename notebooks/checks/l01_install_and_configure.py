@@ -1,8 +1,5 @@
 """Lesson 01: install and configure."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
@@ -10,12 +7,8 @@ from redis import Redis
 from redis.connection import parse_url
 from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
 
+from labsupport.backends import Server
 from labsupport.checking import Answer, Exercise, Lesson, Question, brief, expect, own_server
-
-# These lines would take the check's server out of its folder, or to another server.
-REACHES_OUT = re.compile(
-    r"""(?im)^\s*["']?(dir|include|loadmodule|unixsocket|replicaof|slaveof|tls-\S+|\S+file)\b.*"""
-)
 
 
 def _text(result: Any) -> str:
@@ -24,13 +17,7 @@ def _text(result: Any) -> str:
     return result
 
 
-@contextmanager
-def _server_from(config: Any) -> Iterator[Any]:
-    with own_server(REACHES_OUT.sub("", _text(config))) as server:
-        yield server
-
-
-def _refusal(server: Any, command: str, **login: str | None) -> str:
+def _refusal(server: Server, command: str, **login: str | None) -> str:
     """Why the server does not let this login run this command, or "" if it does."""
     with server.client(**login) as client:
         try:
@@ -64,7 +51,7 @@ def it_listens_on_this_machine_only(r: Redis, shop_config: Answer) -> None:
 
 def only_the_password_opens_it(r: Redis, shop_config: Answer) -> None:
     for password in ["Teapot-7-Spoons", "three blue mugs"]:
-        with _server_from(shop_config(password)) as server:
+        with own_server(_text(shop_config(password))) as server:
             assert _refusal(server, "GET shop:stock:mug", password=None), (
                 "a client with no password was let in"
             )
@@ -74,7 +61,10 @@ def only_the_password_opens_it(r: Redis, shop_config: Answer) -> None:
 
 
 def it_accepts_50_connections(r: Redis, shop_config: Answer) -> None:
-    with _server_from(shop_config("teapot")) as server, server.client(password="teapot") as admin:
+    with (
+        own_server(_text(shop_config("teapot"))) as server,
+        server.client(password="teapot") as admin,
+    ):
         expect(admin.config_get("maxclients")["maxclients"], "50", "the server's `maxclients`")
 
 
@@ -86,14 +76,14 @@ def till_user(password: str) -> str:
 
 
 def _expect_refusals(till_user: Answer, *commands: str) -> None:
-    with _server_from(till_user("teapot")) as server:
+    with own_server(_text(till_user("teapot"))) as server:
         for command in commands:
             refused = _refusal(server, command, username="till", password="teapot")
             assert refused, f"the till is allowed to run `{command}`"
 
 
 def only_its_password_logs_the_till_in(r: Redis, till_user: Answer) -> None:
-    with _server_from(till_user("Blue-Mug-9")) as server:
+    with own_server(_text(till_user("Blue-Mug-9"))) as server:
         assert _refusal(server, "PING", username="till", password="Blue-Mug-9") != "login", (
             "`till` cannot log in with 'Blue-Mug-9'. It needs `on`, and `>` before the password"
         )
@@ -103,7 +93,7 @@ def only_its_password_logs_the_till_in(r: Redis, till_user: Answer) -> None:
 
 
 def the_till_can_sell(r: Redis, till_user: Answer) -> None:
-    with _server_from(till_user("teapot")) as server:
+    with own_server(_text(till_user("teapot"))) as server:
         for call, command in [("get", "GET shop:stock:mug"), ("decr", "DECRBY shop:stock:jug 1")]:
             refused = _refusal(server, command, username="till", password="teapot")
             assert not refused, f"the till may not run `{command}`, which `r.{call}` sends"
@@ -310,7 +300,7 @@ LESSON = Lesson(
             "Give the till a user",
             till_user,
             hints=[
-                "Start from the line of the `reports` user. Change the name and the commands.",
+                "Start from the line of the `loader` user. Change the name and the commands.",
                 "A group such as `+@write` allows too much. Name each command, as in `+get`.",
                 "redis-py sends `r.decr` as DECRBY, so the line ends with `+get +decrby`.",
             ],

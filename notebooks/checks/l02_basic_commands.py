@@ -128,7 +128,7 @@ def handovers(hand_over: Answer) -> Races:
         while holder in taker:
             holder = taker.pop(holder).lower()
         assert not taker and run.r.get(HOLD) == holder, (
-            f"the callers were told {run.results}, but the hold went from di to {run.r.get(HOLD)}"
+            f"the callers were told {run.results}, but {run.r.get(HOLD)!r} now has Di's hold"
         )
 
     ana = calls(hand_over, Ana=(HOLD, "ana"))

@@ -43,15 +43,18 @@ def quantities_add_up(r: Redis, add_to_cart: Answer) -> None:
 
 
 def several_devices(add_to_cart: Answer) -> Races:
-    def race(title: str, wanted: dict[str, str], **adds: tuple[str, str, int]) -> Race:
+    def race(title: str, setup: Any, wanted: dict[str, str], **adds: tuple[Any, ...]) -> Race:
         def nothing_is_lost(run: Run) -> None:
             expect(run.r.hgetall(CART), wanted, "the cart, after all the additions,")
 
-        return Race(title, calls(add_to_cart, **adds), rules=[nothing_is_lost])
+        return Race(title, calls(add_to_cart, **adds), setup, [nothing_is_lost])
+
+    def fill(r: Redis) -> None:
+        r.hset(CART, mapping={"mug": 1, "tray": 1})
 
     mugs, trays = (CART, "mug", 2), (CART, "tray", 3)
-    yield race("3 devices add 2 mugs each", {"mug": "6"}, Phone=mugs, Laptop=mugs, Tablet=mugs)
-    yield race("one adds mugs and one trays", {"mug": "2", "tray": "3"}, Phone=mugs, Laptop=trays)
+    yield race("3 devices start a cart", {}, {"mug": "6"}, Phone=mugs, Laptop=mugs, Tablet=mugs)
+    yield race("mugs and trays at once", fill, {"mug": "3", "tray": "4"}, Phone=mugs, Laptop=trays)
 
 
 # types.viewed

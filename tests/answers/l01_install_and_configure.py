@@ -172,7 +172,7 @@ def removes_only_the_first(text, name, value):
 
 
 @right("config.protect")
-def a_file_as_debian_has_it(password):
+def a_file_for_a_service(password):
     return f"""
     # The shop's server
     bind 127.0.0.1 -::1
@@ -181,7 +181,7 @@ def a_file_as_debian_has_it(password):
     daemonize yes
     pidfile no-such-folder/redis.pid
     logfile no-such-folder/redis.log
-    dir no-such-folder
+    dir ./
     requirepass '{password}'
     MAXCLIENTS 50
     """

@@ -309,3 +309,12 @@ def ignores_the_quantities(r, key):
 @wrong("types.next_order", "ValueError", rule="raises no error")
 def reads_json_as_python(r, key):
     return ast.literal_eval(r.lpop(key) or "None")
+
+
+@wrong("types.add_to_cart", "{'mug': '3', 'tray': '4'}", rule="nothing is lost")
+def locks_one_product_and_writes_them_all(r, key, product, quantity):
+    with r.lock(f"{key}:{product}:lock", timeout=5):
+        cart = {name: int(n) for name, n in r.hgetall(key).items()}
+        cart[product] = cart.get(product, 0) + quantity
+        r.hset(key, mapping=cart)
+    return sum(cart.values())
