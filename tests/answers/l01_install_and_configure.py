@@ -256,7 +256,7 @@ def any_password(password):
     return "user till on nopass ~shop:stock:* +get +decrby"
 
 
-@wrong("config.user", "Bad directive", rule="only its password logs the till in")
+@wrong("config.user", "SETUSER till on", rule="only its password logs the till in")
 def the_command_and_not_the_directive(password):
     return f"ACL SETUSER till on >{password} ~shop:stock:* +get +decrby"
 
