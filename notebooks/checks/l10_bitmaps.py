@@ -1,15 +1,27 @@
 """Lesson 10: bitmaps."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from redis import Redis
 
-from labsupport.checking import Exercise, Lesson, Question, expect, yes
-from labsupport.race import Race, Run, round_trips
-from labsupport.recipes.bitmaps import RAW, days, offsets
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    calls,
+    expect,
+    expect_yes,
+    round_trips,
+    under_pressure,
+    winners,
+)
+from labsupport.recipes.bitmaps import RAW, offsets
 
 YEAR = "shop:seen:7:2024"
 JANUARY = [f"shop:online:2024-01-{day:02}" for day in range(1, 32)]
@@ -27,35 +39,41 @@ def _bits(r: Redis, key: str) -> list[int]:
     return offsets(r.execute_command("GET", key, **RAW))
 
 
-def _expect_untouched(r: Redis, bits: list[int]) -> None:
+def _expect_no_writes(r: Redis, answer: Answer, *days: int) -> None:
+    _store(r, YEAR, [2, 9])
+    answer(r, YEAR, *days)
     expect(r.keys(), [YEAR], "the list of keys, after counting,")
-    expect(_bits(r, YEAR), bits, "the list of set bits, after counting,")
-    expect(r.strlen(YEAR), bits[-1] // 8 + 1, "the length of the string, after counting,")
+    expect(_bits(r, YEAR), [2, 9], "the list of set bits, after counting,")
+    expect(r.strlen(YEAR), 2, "the length of the string, after counting,")
+    r.flushdb()
+    answer(r, YEAR, *days)
+    expect(r.keys(), [], "the list of keys, after counting a missing key,")
 
 
 # bitmap.days
 
 
-def it_counts_days_and_not_bytes(r: Redis, days: Any) -> None:
+def days(r: Redis, key: str, first: int, last: int) -> int:
+    return r.bitcount(key, first, last, mode="BIT")
+
+
+def it_counts_the_days_from_first_to_last(r: Redis, days: Answer) -> None:
+    expect(days(r, YEAR, 0, 30), 0, "the result for a missing key")
     _store(r, YEAR, [2, 85])
     for first, last, wanted in [(0, 30, 1), (60, 90, 1), (3, 84, 0), (80, 200, 1), (100, 120, 0)]:
-        expect(days(r, YEAR, first, last), wanted, f"with bits 2 and 85, days {first} to {last}")
-
-
-def both_ends_count_and_their_neighbours_do_not(r: Redis, days: Any) -> None:
-    bits = [0, 1, 3, *range(6, 26), 31, 32, 364, 365, 1000, 1007]
-    _store(r, YEAR, bits)
+        what = f"the result for days {first} to {last}, with bits 2 and 85 set,"
+        expect(days(r, YEAR, first, last), wanted, what)
+    _store(r, YEAR, bits := [0, 1, 3, *range(6, 26), 31, 32, 364, 365, 1000, 1007])
     ranges = [(0, 0), (2, 2), (1, 3), (4, 6), (7, 8), (8, 15), (10, 12), (9, 31), (0, 40)]
     ranges += [(360, 365), (365, 365), (0, 365), (5, 1000), (995, 1010), (1008, 1020)]
     for first, last in ranges:
-        wanted = len({bit for bit in bits if first <= bit <= last})
+        wanted = sum(first <= bit <= last for bit in bits)
         expect(days(r, YEAR, first, last), wanted, f"the count of days {first} to {last}")
-    _expect_untouched(r, bits)
 
 
-def a_missing_key_has_no_days(r: Redis, days: Any) -> None:
-    expect(days(r, YEAR, 0, 30), 0, "the count for a missing key")
-    assert not r.keys(), "counting created a key"
+def counting_days_writes_nothing(r: Redis, days: Answer) -> None:
+    for first, last in [(0, 30), (3, 9)]:
+        _expect_no_writes(r, days, first, last)
 
 
 # bitmap.sign_in
@@ -67,9 +85,10 @@ def sign_in(r: Redis, user: int, when: datetime, zone: tzinfo) -> bool:
 
 
 TOKYO, LIMA = timezone(timedelta(hours=9), "Tokyo"), timezone(timedelta(hours=-5), "Lima")
+NOON = datetime(2024, 1, 2, 12, tzinfo=UTC)
 
 
-def the_shops_clock_picks_the_key_and_the_bit(r: Redis, sign_in: Any) -> None:
+def the_shop_s_clock_picks_the_key_and_the_bit(r: Redis, sign_in: Answer) -> None:
     cases = [
         ("2024-01-01T12:00Z", UTC, 2024, 0),
         ("2024-03-01T12:00Z", UTC, 2024, 60),
@@ -92,50 +111,54 @@ def the_shops_clock_picks_the_key_and_the_bit(r: Redis, sign_in: Any) -> None:
         r.delete(key)
 
 
-def only_the_first_of_the_day_earns_a_point(r: Redis, sign_in: Any) -> None:
+def only_the_first_of_the_day_earns_a_point(r: Redis, sign_in: Answer) -> None:
     for when, first in [("01T16", True), ("02T03", False), ("02T15", True), ("02T14", False)]:
         moment = datetime.fromisoformat(f"2024-01-{when}:00Z")
         what = f"the answer for {moment.astimezone(TOKYO):%H:%M on %d January} in Tokyo"
-        expect(yes(sign_in(r, 7, moment, TOKYO)), first, what)
+        expect_yes(sign_in(r, 7, moment, TOKYO), first, what)
     expect(_bits(r, YEAR), [1, 2], "the list of set bits")
 
 
-def two_devices(sign_in: Any) -> Iterator[Race]:
+def devices(sign_in: Answer) -> Races:
     def one_point_is_given(run: Run) -> None:
-        expect(sum(map(yes, run.results.values())), 1, "the number of calls that return True")
+        told_true = {"Phone", "Laptop"}.intersection(winners(run))
+        expect(len(told_true), 1, "the number of today's calls that return True")
 
-    noon = datetime(2024, 1, 1, 12, tzinfo=UTC)
-    clients = dict.fromkeys(["Phone", "Laptop"], lambda r: sign_in(r, 7, noon, UTC))
-    yield Race("1 user on 2 devices", clients, rules=[one_point_is_given])
+    today, yesterday = (7, NOON, UTC), (7, NOON - timedelta(days=1), UTC)
+    clients = calls(sign_in, Phone=today, Laptop=today, Tablet=yesterday)
+    yield Race("2 sign-ins today, and a late one from yesterday", clients, {}, [one_point_is_given])
+
+
+def a_busy_key_still_gives_the_point(r: Redis, sign_in: Answer) -> None:
+    first = under_pressure(lambda: sign_in(r, 7, NOON, UTC), lambda: r.append(YEAR, "\0"), True)
+    expect_yes(first, True, "the answer to a first sign-in, while others write to the key,")
 
 
 # bitmap.streak
 
-STREAK = """
-local day = tonumber(ARGV[1])
-local length = 0
-while length <= day and redis.call('GETBIT', KEYS[1], day - length) == 1 do
-  length = length + 1
-end
-return length
-"""
+
+def streak(r: Redis, key: str, day: int) -> int:
+    with r.pipeline() as pipe:
+        for offset in range(day, -1, -1):
+            pipe.getbit(key, offset)
+        bits = pipe.execute()
+    return [*bits, 0].index(0)
 
 
-def streak(r: Redis, key: str, day: int) -> Any:
-    return r.eval(STREAK, 1, key, day)
-
-
-def a_streak_runs_back_to_the_last_gap(r: Redis, streak: Any) -> None:
-    expect(streak(r, YEAR, 5), 0, "the streak for a missing key")
-    bits = [0, 1, 2, *range(6, 18), 20, 22, 23]
-    _store(r, YEAR, bits)
+def a_streak_runs_back_to_the_last_gap(r: Redis, streak: Answer) -> None:
+    expect(streak(r, YEAR, 5), 0, "the result for a missing key")
+    _store(r, YEAR, [0, 1, 2, *range(6, 18), 20, 22, 23])
     given = "with days 0–2, 6–17, 20, 22 and 23 set"
     for day, wanted in [(17, 12), (9, 4), (20, 1), (18, 0), (23, 2), (24, 0), (2, 3), (0, 1)]:
         expect(streak(r, YEAR, day), wanted, f"{given}, the streak on day {day}")
-    _expect_untouched(r, bits)
 
 
-def a_whole_year_takes_few_round_trips(r: Redis, streak: Any) -> None:
+def finding_a_streak_writes_nothing(r: Redis, streak: Answer) -> None:
+    for day in (2, 3, 30):
+        _expect_no_writes(r, streak, day)
+
+
+def a_whole_year_takes_few_round_trips(r: Redis, streak: Answer) -> None:
     for bits, wanted, who in [
         (range(366), 366, "came on every day of 2024"),
         (range(1, 366, 2), 1, "came on every other day"),
@@ -165,14 +188,21 @@ def _four_days(r: Redis) -> None:
         _store(r, key, users)
 
 
-def _nothing_is_changed_or_left(r: Redis) -> None:
+def _expect_the_days_alone(r: Redis) -> None:
     for key, users in ONLINE.items():
         expect(_bits(r, key), users, f"the list of users in {key}")
     for other in set(r.keys()) - set(ONLINE):
         assert r.ttl(other) != -1, f"{other!s} is left behind, with no TTL"
 
 
-def it_counts_those_who_came_every_day(r: Redis, regulars: Any) -> None:
+def the_days_are_unchanged_and_no_key_stays(r: Redis, regulars: Answer) -> None:
+    _four_days(r)
+    for keys in ([MON, TUE], [MON, TUE, WED], [TUE], [MON, FRI]):
+        regulars(r, keys)
+        _expect_the_days_alone(r)
+
+
+def it_counts_those_who_came_every_day(r: Redis, regulars: Answer) -> None:
     _four_days(r)
     for keys, wanted, what in [
         ([MON, TUE], 4, "2 days that share 4 users"),
@@ -180,61 +210,48 @@ def it_counts_those_who_came_every_day(r: Redis, regulars: Any) -> None:
         ([TUE], 6, "1 day with 6 users"),
         ([MON, FRI], 0, "2 days, one of them missing,"),
     ]:
-        expect(regulars(r, keys), wanted, f"the count for {what}")
-        _nothing_is_changed_or_left(r)
+        expect(regulars(r, keys), wanted, f"the result for {what}")
     r.setbit(MON, 11, 1)
     expect(regulars(r, [MON, TUE]), 5, "after a fifth user has come on both days, the count")
-
-
-def every_day_of_a_month_counts(r: Redis, regulars: Any) -> None:
     for absent, key in enumerate(JANUARY):
         _store(r, key, set(range(33)) - {absent})
     what = "the count for 31 days, of which all but 2 users missed one,"
     expect(regulars(r, JANUARY.copy()), 2, what)
 
 
-def reports(regulars: Any) -> Iterator[Race]:
+def reports(regulars: Answer) -> Races:
     def each_gets_their_own_count(run: Run) -> None:
         for name, count in run.results.items():
             expect(count, 3 if name == "Bo" else 4, f"{name}'s count")
 
-    def nothing_is_left_behind(run: Run) -> None:
-        _nothing_is_changed_or_left(run.r)
+    def nothing_is_changed_or_left_behind(run: Run) -> None:
+        _expect_the_days_alone(run.r)
 
-    # The two lists differ only in the middle, so a scratch key named after their ends will clash.
-    def ana(r: Redis) -> Any:
-        return regulars(r, [MON, TUE, THU])
-
-    def bo(r: Redis) -> Any:
-        return regulars(r, [MON, WED, THU])
-
-    rules = [each_gets_their_own_count, nothing_is_left_behind]
-    yield Race("2 reports at once", {"Ana": ana, "Bo": bo}, _four_days, rules)
-    yield Race("the same report twice at once", {"Ana": ana, "Cy": ana}, _four_days, rules)
-    yield Race("1 report", {"Ana": ana}, _four_days, rules, crashes=True)
+    # The lists differ only in the middle, so a scratch key named after their ends will clash.
+    ana, bo = ([MON, TUE, THU],), ([MON, WED, THU],)
+    rules = [each_gets_their_own_count, nothing_is_changed_or_left_behind]
+    three = calls(regulars, Ana=ana, Bo=bo, Cy=ana)
+    yield Race("3 reports at once, 2 of them alike", three, _four_days, rules)
+    yield Race("1 report", calls(regulars, Ana=ana), _four_days, rules, crashes=True)
 
 
 LESSON = Lesson(
     "10_bitmaps",
     "Bitmaps",
-    minutes=50,
+    minutes=40,
     exercises=[
         Exercise(
             "bitmap.days",
             "Count the days in a range",
             days,
             hints=[
-                "Dividing the offsets by 8 is not enough: a month can start in mid-byte.",
+                "Dividing the offsets by 8 is not enough: a month can start inside a byte.",
                 "Run `r.bitcount?` in a cell, and look for the argument that carries `BIT`.",
                 '`r.bitcount` takes the key, both ends, and `mode="BIT"`.',
             ],
-            why="With BIT, the range is in offsets and includes both ends. The recipe also refuses "
-            "a negative offset, which Redis would count back from the end of the string.",
-            scenarios=[
-                it_counts_days_and_not_bytes,
-                both_ends_count_and_their_neighbours_do_not,
-                a_missing_key_has_no_days,
-            ],
+            why="With BIT, the range is in offsets and includes both ends. A missing key counts "
+            "as a string of zeros.",
+            scenarios=[it_counts_the_days_from_first_to_last, counting_days_writes_nothing],
         ),
         Exercise(
             "bitmap.sign_in",
@@ -249,9 +266,10 @@ LESSON = Lesson(
             why="The key and the offset come from the same local date, so they agree at the new "
             "year. SETBIT tests and sets in one step, so only one caller sees the 0.",
             scenarios=[
-                the_shops_clock_picks_the_key_and_the_bit,
+                the_shop_s_clock_picks_the_key_and_the_bit,
                 only_the_first_of_the_day_earns_a_point,
-                two_devices,
+                devices,
+                a_busy_key_still_gives_the_point,
             ],
         ),
         Exercise(
@@ -265,9 +283,14 @@ LESSON = Lesson(
                 "Queue `getbit(key, n)` for `n` in `range(day, -1, -1)`, and count the replies "
                 "before the first 0. In Lua, remember that 0 is true: compare with `== 1`.",
             ],
-            why="The walk happens inside Redis, so it takes one round trip, and it stops at the "
-            "first gap. It stops at offset 0 too, as GETBIT refuses a negative offset.",
-            scenarios=[a_streak_runs_back_to_the_last_gap, a_whole_year_takes_few_round_trips],
+            why="The GETBITs share one round trip. Their replies run back from `day`, so the place "
+            "of the first 0 is the length of the streak. The extra 0 at the end is for a streak "
+            "that began at offset 0.",
+            scenarios=[
+                a_streak_runs_back_to_the_last_gap,
+                finding_a_streak_writes_nothing,
+                a_whole_year_takes_few_round_trips,
+            ],
         ),
         Exercise(
             "bitmap.regulars",
@@ -282,7 +305,11 @@ LESSON = Lesson(
             ],
             why="The scratch key is made, counted and deleted in one step. No other client ever "
             "sees it, and a crash comes either before all three commands or after them.",
-            scenarios=[it_counts_those_who_came_every_day, every_day_of_a_month_counts, reports],
+            scenarios=[
+                the_days_are_unchanged_and_no_key_stays,
+                it_counts_those_who_came_every_day,
+                reports,
+            ],
         ),
     ],
     questions=[

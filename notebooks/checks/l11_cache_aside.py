@@ -1,24 +1,39 @@
 """Lesson 11: cache-aside."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from unittest.mock import Mock
 
 from redis import Redis
 
-from labsupport.checking import Exercise, Lesson, Question, expect, expect_ttl
-from labsupport.race import Race, Run, pause, round_trips
-from labsupport.race.blame import brief
-from labsupport.recipes.cache import fetch
-from labsupport.recipes.lock import release
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    brief,
+    crowd,
+    expect,
+    expect_ttl,
+    never_lacks_a_ttl,
+    number,
+    round_trips,
+    ttl_ms,
+)
+
+from .name_rules import expect_no_local_name
 
 USER = "shop:user:7"
 VALUES = [{"name": "Zoë", "town": "York"}, "York", "loading:ana", "", 0, False, [], None]
-Dump = list[tuple[str, Any, Any]]  # each key, with its PTTL and its DUMP
+# In races the database is kept in Redis too, so that each query shows in a timeline.
+TOWN, LOADS = "database:town", "database:loads"
 
 
 def _each_error_reaches_the_caller(name: str, call: Callable[[Mock], object]) -> None:
@@ -28,37 +43,41 @@ def _each_error_reaches_the_caller(name: str, call: Callable[[Mock], object]) ->
             raise AssertionError(f"`{name}` raised {error.__name__}, and the caller was not told")
 
 
-def each_value_is_loaded_once(r: Redis, read: Callable[[str, Any], Any]) -> None:
+def _each_value_is_loaded_once(r: Redis, read: Answer, *ttls: int) -> None:
     def three_reads(key: str, value: Any) -> None:
         load = Mock(return_value=value)
         for which in ("first", "second", "third"):
             # The flush lets an endless wait end, so that we can say what is wrong.
             with round_trips(lambda: len(trips) == 50 and r.flushdb()) as trips:
-                got = read(key, load)
+                got = read(r, key, load, *ttls)
             assert len(trips) < 50, f"nobody is loading, but a read of {brief(value)} never ends"
             assert got == value and type(got) is type(value), (
                 f"`load` gives {brief(value)}, but the {which} read returned {brief(got)}"
             )
         expect(load.call_count, 1, f"the number of loads in three reads of {brief(value)}")
 
-    for number, value in enumerate(VALUES):
-        three_reads(key := f"shop:user:{number}", value)
+    for user, value in enumerate(VALUES):
+        three_reads(key := f"shop:user:{user}", value)
         if value is None and r.type(key) == "string":
             # Whatever stands for None must not be mistaken for a value that looks like it.
             three_reads("shop:user:lookalike", str(r.get(key)).strip('"'))
 
 
-def _a_hit_leaves_the_ttl(r: Redis, read: Callable[[], object]) -> None:
-    r.expire(USER, 20)
-    read()
-    left: Any = r.pttl(USER)
-    assert left <= 20_000, "we let time pass until 20 s were left, and a hit restarted the TTL"
-    expect_ttl(r, USER, 20)
+def _a_hit_leaves_the_ttl(r: Redis, read: Answer, *ttls: int) -> None:
+    for value in ("York", None):
+        read(r, USER, Mock(return_value=value), *ttls)
+        r.expire(USER, 20)
+        read(r, USER, Mock(return_value=value), *ttls)
+        assert ttl_ms(r, USER) <= 20_000, "20 s were left, and a hit restarted the TTL"
+        expect_ttl(r, USER, 20)
+        r.delete(USER)
+    expect(read(r, USER, lambda: "Hull", *ttls), "Hull", "a read after the key has expired")
 
 
-def nothing_stays_for_ever(run: Run) -> None:
-    for key in run.r.scan_iter():
-        assert run.r.pttl(key) != -1, f"{key} has no TTL: if the caller dies now, it stays for ever"
+def each_reader_gets_the_value(run: Run) -> None:
+    for name, result in run.results.items():
+        if name != "Cy":  # whose load fails
+            expect(result, run.r.get(TOWN), f"the result of {name}'s read")
 
 
 # cache.remember
@@ -74,11 +93,11 @@ def remember(
     return value
 
 
-def every_answer_is_remembered(r: Redis, remember: Any) -> None:
-    each_value_is_loaded_once(r, lambda key, load: remember(r, key, load, 300, 30))
+def every_answer_is_remembered(r: Redis, remember: Answer) -> None:
+    _each_value_is_loaded_once(r, remember, 300, 30)
 
 
-def only_none_has_the_missing_ttl(r: Redis, remember: Any) -> None:
+def only_none_has_the_missing_ttl(r: Redis, remember: Answer) -> None:
     cases = [(value, 300, 30) for value in VALUES] + [("York", 45, 90), (None, 45, 90)]
     for value, ttl, missing_ttl in cases:
         r.delete(USER)
@@ -89,39 +108,33 @@ def only_none_has_the_missing_ttl(r: Redis, remember: Any) -> None:
             raise AssertionError(f"after loading {brief(value)}, {error}") from None
 
 
-def a_hit_does_not_extend_the_ttl(r: Redis, remember: Any) -> None:
-    for value in ("York", None):
-        read = partial(remember, r, USER, Mock(return_value=value), 300, 30)
-        read()
-        _a_hit_leaves_the_ttl(r, read)
-        r.delete(USER)
-    expect(remember(r, USER, lambda: "Hull", 300, 30), "Hull", "a read after the key has expired")
+def a_hit_does_not_extend_the_ttl(r: Redis, remember: Answer) -> None:
+    _a_hit_leaves_the_ttl(r, remember, 300, 30)
 
 
-def an_error_is_not_a_missing_row(r: Redis, remember: Any) -> None:
+def an_error_is_not_a_missing_row(r: Redis, remember: Answer) -> None:
     _each_error_reaches_the_caller("load", lambda load: remember(r, USER, load, 300, 30))
     expect(remember(r, USER, lambda: "York", 300, 30), "York", "the read after a failed load")
 
 
-def a_reader_dies(remember: Any) -> Iterator[Race]:
-    def race(title: str, value: Any, seconds: int, cached: bool = False) -> Race:
-        def read(r: Redis) -> Any:
-            return remember(r, USER, lambda: value, 300, 30)
+def a_reader_dies(remember: Answer) -> Races:
+    def the_ttl_is_never_too_long(run: Run) -> None:
+        seconds = 300 if (town := run.r.get(TOWN)) else 30
+        is_in_time = ttl_ms(run.r, USER) <= seconds * 1000
+        assert is_in_time, f"if the reader dies now, {town!s} stays for more than {seconds} s"
 
-        def the_value_is_returned(run: Run) -> None:
-            expect(run.results.get("Ana", value), value, "Ana's result")
+    def read(r: Redis) -> Any:
+        return remember(r, USER, lambda: r.get(TOWN), 300, 30)
 
-        def the_ttl_is_never_too_long(run: Run) -> None:
-            left: Any = run.r.ttl(USER)
-            assert left <= seconds, f"if Ana dies now, {value} stays for more than {seconds} s"
-
-        rules, always = [the_value_is_returned], [nothing_stays_for_ever, the_ttl_is_never_too_long]
-        setup = read if cached else lambda r: None
-        return Race(title, {"Ana": read}, setup, rules, always, crashes=True, lapses="*")
-
-    yield race("a load of York", "York", 300)
-    yield race("a load of None", None, 30)
-    yield race("a key that is about to expire", "York", 300, cached=True)
+    rules, always = (
+        [each_reader_gets_the_value],
+        [never_lacks_a_ttl(USER), the_ttl_is_never_too_long],
+    )
+    setups: dict[str, Any] = {"a load of York": {TOWN: "York"}, "a load of None": {}}
+    setups["a key that is about to expire"] = lambda r: r.set(TOWN, "York") and read(r)
+    for title, setup in setups.items():
+        yield Race(title, crowd(1, read), setup, rules, always, crashes=True, lapses="*")
+    yield Race("2 readers miss together", crowd(2, read), {TOWN: "York"}, rules, crashes=True)
 
 
 # cache.change
@@ -132,210 +145,177 @@ def change(r: Redis, key: str, value: Any, save: Callable[[Any], object]) -> Non
     r.delete(key)
 
 
-def _agrees(r: Redis, stored: str, when: str) -> None:
+WHOLE_READ = "redis.call('SET', KEYS[1], cjson.encode(redis.call('GET', KEYS[2])), 'NX', 'EX', 300)"
+
+
+def _expect_agreement(r: Redis, stored: Any, when: str) -> None:
     cached: Any = r.get(USER)
     assert cached in (None, json.dumps(stored)), (
         f"{when}, the database has {json.dumps(stored)} but the cache has {cached}"
     )
-    assert r.pttl(USER) != -1, f"{when}, the cached value has no TTL"
+    assert ttl_ms(r, USER) != -1, f"{when}, the cached value has no TTL"
 
 
-def a_read_may_come_at_any_moment(r: Redis, change: Any) -> None:
-    saved: list[str] = []
-
-    def read() -> None:
-        remember(r, USER, lambda: saved[-1], 300, 30)
-
-    def save(value: str) -> None:
-        read()
-        saved.append(value)
-
+def the_value_is_saved_once(r: Redis, change: Answer) -> None:
     for cached in ("York", None, "Hull"):
-        saved[:] = ["York"]
         r.delete(USER)
         if cached:
             r.set(USER, json.dumps(cached), ex=300)
-        change(r, USER, "Hull", save)
-        expect(saved[1:], ["Hull"], f"with {cached or 'nothing'} cached, what `save` was given")
-        _agrees(r, "Hull", "after a read that came just before the commit")
+        saved: list[str] = []
+        change(r, USER, "Hull", saved.append)
+        expect(saved, ["Hull"], f"with {cached or 'nothing'} cached, what `save` was given")
 
 
-def a_failed_save_is_not_cached(r: Redis, change: Any) -> None:
+def a_failed_save_is_not_cached(r: Redis, change: Answer) -> None:
     r.set(USER, '"York"', ex=300)
     _each_error_reaches_the_caller("save", lambda save: change(r, USER, "Hull", save))
-    _agrees(r, "York", "after `save` has failed")
+    _expect_agreement(r, "York", "after `save` has failed")
 
 
-def writers(change: Any) -> Iterator[Race]:
-    saved: list[str] = []
+def writers(change: Answer) -> Races:
+    def writer(town: str) -> Answer:
+        return lambda r: change(r, USER, town, lambda value: r.set(TOWN, value))
 
-    def setup(r: Redis) -> None:
-        saved[:] = ["York"]
-        r.set(USER, '"York"', ex=300)
+    def read(r: Redis) -> None:
+        r.eval(WHOLE_READ, 2, USER, TOWN)
 
-    def save(value: str) -> None:
-        pause(f"saves {value}")
-        saved.append(value)
+    def a_read_may_come_at_any_moment(run: Run) -> None:
+        _expect_agreement(run.r, "Hull", "after the write and the read")
 
     def the_cache_agrees_with_the_database(run: Run) -> None:
-        _agrees(run.r, saved[-1], "when both have finished")
+        _expect_agreement(run.r, run.r.get(TOWN), "when both have finished")
 
-    clients = {
-        "Ana": lambda r: change(r, USER, "Hull", save),
-        "Bo": lambda r: change(r, USER, "Bath", save),
-    }
-    yield Race("2 writers", clients, setup, [the_cache_agrees_with_the_database])
+    def caching(town: str) -> Answer:
+        return lambda r: r.set(TOWN, "York") and r.set(USER, json.dumps(town), ex=300)
+
+    pair = {"Ana": writer("Hull"), "Reader": read}
+    for setup in (caching("York"), caching("Hull"), {TOWN: "York"}):
+        yield Race("a write and a read", pair, setup, [a_read_may_come_at_any_moment])
+    three = pair | {"Bo": writer("Bath")}
+    yield Race("2 writes and a read", three, caching("York"), [the_cache_agrees_with_the_database])
 
 
 # cache.fetch
 
-
-def every_value_is_cached(r: Redis, fetch: Any) -> None:
-    each_value_is_loaded_once(r, lambda key, load: fetch(r, key, load, 300))
-
-
-def _dump(r: Redis) -> Dump:
-    return [(key, r.pttl(key), r.dump(key)) for key in r.scan_iter()]
-
-
-def _restore(r: Redis, dump: Dump, ttl_ms: int | None = None) -> None:
-    r.flushdb()
-    for key, left, value in dump:
-        r.restore(key, ttl_ms or left, value)
+STORE = """
+if redis.call('GET', KEYS[1]) == ARGV[1] then
+    redis.call('SET', KEYS[1], ARGV[2], 'EX', ARGV[3])
+end
+"""
+# A marker comes and goes, which sends a reader with WATCH round its loop again.
+FAILED_LOAD = "if redis.call('SET', KEYS[1], '', 'NX') then redis.call('DEL', KEYS[1]) end"
 
 
-@contextmanager
-def _another_load_ends(r: Redis, loaded: Dump, after_trips: int) -> Iterator[None]:
-    def meanwhile() -> None:
-        if len(trips) == after_trips:
-            _restore(r, loaded)
+def fetch(r: Redis, key: str, load: Callable[[], Any], ttl_seconds: int) -> Any:
+    marker = f"loading:{secrets.token_hex(16)}"
+    while True:
+        text: Any = r.get(key)
+        if text is None and r.set(key, marker, nx=True, ex=10):
+            value = load()
+            r.eval(STORE, 1, key, marker, json.dumps(value), ttl_seconds)
+            return value
+        if text is not None and not text.startswith("loading:"):
+            return json.loads(text)
+        time.sleep(0.02)
 
-    with round_trips(meanwhile) as trips:
-        yield
 
-
-def _mid_load(r: Redis, fetch: Any, look: Callable[[Redis], Any] = _dump) -> Any:
-    """What `look` sees while the answer is loading. Its layout is its own, so we have to ask."""
-    seen = []
+def _mid_load(r: Redis, fetch: Answer) -> dict[str, tuple[int, Any]]:
+    """Each key's PTTL and DUMP while the answer loads. Its layout is its own, so we have to ask."""
+    keys = {}
 
     def load() -> str:
-        seen.append(look(r))
+        keys.update({key: (ttl_ms(r, key), r.dump(key)) for key in r.scan_iter()})
         return "York"
 
     fetch(r, USER, load, 300)
-    return seen[0]
+    return keys
 
 
-def a_slow_load_is_waited_for(r: Redis, fetch: Any) -> None:
-    loading, loaded = _mid_load(r, fetch), _dump(r)
-    _restore(r, loading, 10_000)  # the longest lease, so that it outlasts a busy machine
-    load = Mock(return_value="York")
-    with _another_load_ends(r, loaded, after_trips=120):
-        result = fetch(r, USER, load, 300)
-    assert not load.called, "another reader was still loading, but this one loaded too"
-    expect(result, "York", "the result of waiting for a slow load")
+def every_value_is_cached(r: Redis, fetch: Answer) -> None:
+    _each_value_is_loaded_once(r, fetch, 300)
 
 
-def a_late_loader_leaves_the_next_one_alone(r: Redis, fetch: Any) -> None:
-    def overtaken_load() -> str:
-        _restore(r, loading, 10_000)
-        return "York"
+def a_marker_is_unique_and_expires_soon(r: Redis, fetch: Answer) -> None:
+    def begin_a_load() -> None:
+        with suppress(OSError):  # It fails, so that no jitter is drawn and taken for a token.
+            fetch(r, USER, Mock(side_effect=OSError), 300)
 
-    loading, loaded = _mid_load(r, fetch), _dump(r)
-    r.delete(USER)
-    with _another_load_ends(r, loaded, after_trips=40):  # the answer may choose to wait for it
-        fetch(r, USER, overtaken_load, 300)
-    assert r.exists(USER), "it deleted another reader's marker, so a third would load as well"
-
-
-def the_lease_is_short_and_the_ttl_is_long(r: Redis, fetch: Any) -> None:
-    for key, left, _ in _mid_load(r, fetch):
+    for key, (left, _) in _mid_load(r, fetch).items():
         assert left != -1 and left <= 10_000, f"if the loader dies, {key} stays for more than 10 s"
-    expect_ttl(r, USER, 300, at_least=150)
-    _a_hit_leaves_the_ttl(r, lambda: fetch(r, USER, lambda: "York", 300))
-    r.delete(USER)
-    fetch(r, USER, lambda: "York", 3600)
-    expect_ttl(r, USER, 3600, at_least=1800)
+    expect_no_local_name(r, begin_a_load, "the marker")
+
+
+def a_value_gets_its_ttl_and_a_hit_leaves_that_alone(r: Redis, fetch: Answer) -> None:
+    for seconds in (300, 3600):
+        fetch(r, USER, lambda: "York", seconds)
+        expect_ttl(r, USER, seconds, at_least=seconds / 2)
+        r.delete(USER)
+    _a_hit_leaves_the_ttl(r, fetch, 300)
     r.delete(USER)
     expect(fetch(r, USER, lambda: "York", 1), "York", "the result with a TTL of 1 s")
 
 
-def readers(fetch: Any) -> Iterator[Race]:
-    loads: list[str] = []
-
-    def load() -> str:
-        pause("reads the database")
-        loads.append("York")
-        return "York"
-
+def readers(fetch: Answer) -> Races:
     def read(r: Redis) -> Any:
-        return fetch(r, USER, load, 300)
+        return fetch(r, USER, lambda: r.pipeline().incr(LOADS).get(TOWN).execute()[1], 300)
+
+    def write_and_read(r: Redis) -> Any:
+        r.set(TOWN, "Hull")
+        r.delete(USER)
+        return read(r)
+
+    def time_a_read(r: Redis) -> tuple[Any, float]:
+        began = time.monotonic()
+        return read(r), time.monotonic() - began
 
     def a_loader_has_died(r: Redis) -> None:
-        _restore(r, _mid_load(r, fetch))
+        keys = _mid_load(r, fetch)
+        r.flushdb()
+        for key, (_, dump) in keys.items():
+            r.restore(key, 9000, dump)
+        r.set(TOWN, "York")
 
-    def a_waiter_naps(run: Run) -> None:
-        asked = Counter(repr((step.commands, step.replies)) for step in run.steps)
-        assert max(asked.values()) < 4 or any(step.slept for step in run.steps), (
-            "Bo asks again and again without `time.sleep`, which floods Redis"
-        )
-
-    def each_reader_gets_the_value(run: Run) -> None:
-        for name, result in run.results.items():
-            expect(result, "York", f"{name}'s result")
+    def no_key_lacks_a_ttl(run: Run) -> None:
+        for key in set(run.r.keys()) - {TOWN, LOADS}:
+            assert run.r.ttl(key) != -1, f"{key!s} has no TTL: if the caller dies now, it stays"
 
     def there_is_one_load(run: Run) -> None:
-        expect(len(loads), 1, "the number of loads")
+        loads = number(run.r, LOADS)
+        assert loads == 1, f"the number of loads is {loads}, not 1: another reader loaded too"
 
-    served, always = [each_reader_gets_the_value], [nothing_stays_for_ever]
-    yield Race("1 reader", {"Ana": read}, {}, served, always, lapses="*")
-    rules = [*served, a_waiter_naps]
-    yield Race("a loader has died", {"Bo": read}, a_loader_has_died, rules, lapses="*")
-    both, rules = {"Ana": read, "Bo": read}, [*served, there_is_one_load]
-    yield Race("2 readers miss together", both, lambda r: loads.clear(), rules)
-
-
-def a_writer(fetch: Any) -> Iterator[Race]:
-    state: dict[str, Any] = {}
-
-    def setup(r: Redis) -> None:
-        marker = _mid_load(r, fetch, lambda r: r.type(USER) == "string" and r.get(USER))
-        r.delete(USER)
-        state.update(town="York", loaded=False, marker=marker)
-
-    def load() -> str:
-        pause("reads the database")
-        state["loaded"] = True
-        return state["town"]
-
-    def write(r: Redis) -> None:
-        pause("saves Hull")
-        state["town"] = "Hull"
-        if state["loaded"] and state["marker"]:
-            # The first step of a second load, which then fails. A whole one makes too many orders.
-            pipe = r.pipeline()
-            pipe.delete(USER)
-            pipe.set(USER, state["marker"], ex=10)
-            pipe.execute()
-            release(r, USER, state["marker"])
-        else:
-            r.delete(USER)
+    def a_waiter_sleeps_for_as_long_as_it_takes(run: Run) -> None:
+        assert not run.raised, f"Bo gave up within 9 s, and raised {brief(run.raised['Bo'])}"
+        town, waited = run.results["Bo"]
+        expect(town, "York", "the result of Bo's read")
+        assert waited, "Bo asks again and again without `time.sleep`, which floods Redis"
 
     def no_old_value_is_stored(run: Run) -> None:
-        result = run.results["Ana"]
-        assert result in ("York", "Hull"), f"Ana loaded a town, but was given {brief(result)}"
-        assert fetch(run.r, USER, lambda: "Hull", 300) == "Hull", (
-            "the database has Hull, but the cache goes on saying York"
+        ana = run.results["Ana"]
+        assert ana in ("York", "Hull"), f"Ana loaded a town, but was given {brief(ana)}"
+        assert read(run.r) == "Hull", "the database has Hull, but the cache goes on saying York"
+
+    def a_late_loader_leaves_the_next_one_alone(run: Run) -> None:
+        assert fetch(run.r, USER, lambda: "Bath", 300) != "Bath", (
+            "Bo's load was not stored. Did Ana delete another reader's marker?"
         )
 
-    clients = {"Ana": lambda r: fetch(r, USER, load, 300), "Bo": write}
-    yield Race("Bo writes, and begins a load of his own", clients, setup, [no_old_value_is_stored])
+    york, served, always = {TOWN: "York"}, [each_reader_gets_the_value], [no_key_lacks_a_ttl]
+    yield Race("1 reader", crowd(1, read), york, served, always, crashes=True, lapses="*")
+    three = crowd(2, read) | {"Cy": lambda r: r.eval(FAILED_LOAD, 1, USER)}
+    yield Race("3 readers miss, and Cy's load fails", three, york, [*served, there_is_one_load])
+    rules = [a_waiter_sleeps_for_as_long_as_it_takes]
+    yield Race(
+        "a loader has died", {"Bo": time_a_read}, a_loader_has_died, rules, allow=[Exception]
+    )
+    pair = {"Ana": read, "Bo": write_and_read}
+    rules = [a_late_loader_leaves_the_next_one_alone, no_old_value_is_stored]
+    yield Race("Ana reads, while Bo writes and then reads", pair, york, rules)
 
 
 LESSON = Lesson(
     "11_cache_aside",
     "Cache-aside",
-    minutes=45,
+    minutes=35,
     exercises=[
         Exercise(
             "cache.remember",
@@ -370,7 +350,7 @@ LESSON = Lesson(
             ],
             why="After the commit, any new load finds the new value, and DEL removes what was "
             "cached before. Two DELs have the same effect in either order, unlike two SETs.",
-            scenarios=[a_read_may_come_at_any_moment, a_failed_save_is_not_cached, writers],
+            scenarios=[the_value_is_saved_once, a_failed_save_is_not_cached, writers],
         ),
         Exercise(
             "cache.fetch",
@@ -378,23 +358,20 @@ LESSON = Lesson(
             fetch,
             hints=[
                 "Make a marker first: 'loading:' and a random token. Then loop. The key holds "
-                "JSON (return it), another's marker (nap and look again) or nothing.",
+                "JSON (return it), another's marker (sleep, and look again) or nothing.",
                 "If it holds nothing, try `r.set(key, marker, nx=True, ex=10)`. Only the winner "
-                "calls `load`. A loser goes round again.",
-                "Store with a script like lesson 09's release: if GET is still your marker, SET "
-                "the JSON with EX. Return what you loaded, whether or not it was stored.",
+                "calls `load`. The others try again.",
+                "Store with a script: if GET is still your marker, SET the JSON with EX. "
+                "Return what you loaded, whether or not it was stored.",
             ],
             why="The marker is a lock that lives in the value's own key. It keeps other loaders "
-            "out, it lapses if its owner dies, and a writer's DEL takes it away, so that the "
-            "script refuses the old value. Jitter, the shorter TTL for `None`, the wait limit and "
-            "the clean-up are extras.",
+            "out, and it expires if its owner dies. A writer's DEL removes it, so the script "
+            "refuses the old value.",
             scenarios=[
                 every_value_is_cached,
-                the_lease_is_short_and_the_ttl_is_long,
+                a_marker_is_unique_and_expires_soon,
+                a_value_gets_its_ttl_and_a_hit_leaves_that_alone,
                 readers,
-                a_writer,
-                a_slow_load_is_waited_for,
-                a_late_loader_leaves_the_next_one_alone,
             ],
         ),
     ],
