@@ -257,7 +257,13 @@ def a_value_gets_its_ttl_and_a_hit_leaves_that_alone(r: Redis, fetch: Answer) ->
 
 def readers(fetch: Answer) -> Races:
     def read(r: Redis) -> Any:
-        return fetch(r, USER, lambda: r.pipeline().incr(LOADS).get(TOWN).execute()[1], 300)
+        def load() -> Any:
+            with r.pipeline() as pipe:
+                pipe.incr(LOADS)
+                pipe.get(TOWN)
+                return pipe.execute()[1]
+
+        return fetch(r, USER, load, 300)
 
     def write_and_read(r: Redis) -> Any:
         r.set(TOWN, "Hull")

@@ -1,4 +1,4 @@
-"""A rule for names that must be unique: a scratch key, a marker, an entry in a log.
+"""A rule for names that must be unique: a marker, or an entry in a log.
 
 A race finds a name that two callers make alike. But its callers share one Python, so it cannot
 find a name that is made from a Python counter or from `datetime`, which two machines may share.
@@ -14,7 +14,7 @@ from labsupport.checking import draws_at_random, round_trips
 
 
 def _draws(call: Callable[[], object]) -> bool:
-    """As `draws_at_random`, but a `Random` of the caller's own counts too."""
+    """As `draws_at_random`, but a `Random` that was made before the call counts too."""
     spies = {name: Mock(wraps=getattr(Random(), name)) for name in ("random", "getrandbits")}
     with patch.multiple(Random, **spies):
         return draws_at_random(call) or any(spy.called for spy in spies.values())

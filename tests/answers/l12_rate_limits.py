@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import random
 import secrets
 import time
 
@@ -521,3 +522,11 @@ def tokens_in_json(r, key, now_ms, limit, window_ms):
         return allowed
 
     return r.transaction(attempt, key, value_from_callable=True)
+
+
+GENERATOR = random.Random()
+
+
+@right("limit.sliding")
+def named_by_a_generator_of_its_own(r, key, *policy):
+    return r.eval(LOG, 1, key, *policy, GENERATOR.getrandbits(64)) == 1
