@@ -1,43 +1,55 @@
 """Lesson 13: leaderboards."""
 
-import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import partial
+from math import inf
 from typing import Any
 
 from redis import Redis
 
-from labsupport.checking import Exercise, Lesson, Question, expect, under_pressure, yes
-from labsupport.race import Race, Run
-from labsupport.race.blame import brief
-from labsupport.recipes.leaderboard import rank
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    brief,
+    calls,
+    expect,
+    expect_yes,
+    under_pressure,
+    winners,
+)
 
 BOARD = "shop:board"
-Scores = Mapping[str, float]
+Scores = Mapping[str, float | None]  # None: not on the board
 Rows = list[tuple[int, str, float]]
 
 TIED = {"Ana": 90, "Bo": 80, "Cy": 80, "Di": 70}
 CROWDED = {"Ana": 9, "Bo": 9, "Cy": 7, "Di": 7, "Ed": 7, "Flo": 7, "Gus": 5, "Hal": 2, "Ivy": 2}
-AROUND_ZERO = {"Ana": 1, "Bo": 0.5, "Cy": 0.0, "Di": -0.0, "Ed": -0.25, "Flo": -0.25, "Gus": -3}
-ENDLESS = {"Ana": math.inf, "Bo": math.inf, "Cy": 1e308, "Di": -1e308}
-ENDLESS |= {"Ed": -math.inf, "Flo": -math.inf}
-CLOSE = {"Ana": 2.0**53, "Bo": 2.0**53 - 1, "Cy": 2.0**53 - 1, "Di": 2 / 3, "Ed": 1 / 3}
-CLOSE |= {"Flo": 0.1 + 0.2, "Gus": 0.3, "Hal": 0.3, "Ivy": 2e-300, "Jo": 1e-300, "Kit": 0}
+FLOATS = [
+    {"Ana": 1, "Bo": 0.5, "Cy": 0.0, "Di": -0.0, "Ed": -0.25, "Flo": -0.25, "Gus": -3},
+    {"Ana": 2.0**53, "Bo": 2.0**53 - 1, "Cy": 2.0**53 - 1, "Di": 2 / 3, "Ed": 1 / 3},
+    {"Ana": 0.1 + 0.2, "Bo": 0.3, "Cy": 0.3, "Di": 2e-300, "Ed": 1e-300, "Flo": 0},
+    {"Ana": inf, "Bo": inf, "Cy": 1e308, "Di": -1e308, "Ed": -inf, "Flo": -inf},
+]
 
 
-def _store(r: Redis, scores: Scores) -> None:
+def _store(r: Redis, scores: Mapping[str, float]) -> None:
     r.delete(BOARD)
     if scores:
         r.zadd(BOARD, dict(scores))
 
 
-def _true_rank(scores: Scores, member: str) -> int:
+def _board(r: Redis) -> dict[str, float]:
+    pairs: Any = r.zrange(BOARD, 0, -1, withscores=True)
+    return dict(pairs)
+
+
+def _true_rank(scores: Mapping[str, float], member: str) -> int:
     return 1 + sum(score > scores[member] for score in scores.values())
-
-
-def _expect_untouched(r: Redis, scores: Scores) -> None:
-    stored: Any = r.zrange(BOARD, 0, -1, withscores=True)
-    assert dict(stored) == scores, "reading the board changed it"
 
 
 # leaderboard.fastest
@@ -47,91 +59,84 @@ def record_time(r: Redis, key: str, member: str, seconds: float) -> bool:
     return r.zadd(key, {member: seconds}, lt=True, ch=True) == 1
 
 
-def only_a_faster_time_is_kept(r: Redis, record_time: Any) -> None:
+def only_a_faster_time_is_kept(r: Redis, record_time: Answer) -> None:
     best: dict[str, float] = {}
     times = [("Ana", 42.5), ("Ana", 50), ("Ana", 42.5), ("Ana", 42.25), ("Bo", 100), ("Bo", 99)]
     for member, seconds in [*times, ("Ana", 9), ("Ana", 10), ("Ana", 8.9999999)]:
         asked = f"{member}'s {seconds} s, with a best of {best.get(member, 'none')},"
-        if faster := seconds < best.get(member, math.inf):
+        if faster := seconds < best.get(member, inf):
             best[member] = seconds
-        expect(yes(record_time(r, BOARD, member, seconds)), faster, f"the answer to {asked}")
-        stored: Any = r.zrange(BOARD, 0, -1, withscores=True)
-        expect(dict(stored), best, f"the board after {asked}")
+        expect_yes(record_time(r, BOARD, member, seconds), faster, f"the answer to {asked}")
+        expect(_board(r), best, f"the board after {asked}")
 
 
-def two_stopwatches(record_time: Any) -> Iterator[Race]:
-    def race(opening: Scores, **times: float) -> Race:
+def stopwatches(record_time: Answer) -> Races:
+    def race(title: str, opening: dict[str, float], crashes: bool = False, **times: int) -> Race:
         def the_fastest_time_stands(run: Run) -> None:
-            best: Any = run.r.zscore(BOARD, "Cy")
+            best = _board(run.r).get("Di", inf)
             for name in run.results:
-                assert best and best <= times[name], (
-                    f"{name} sent in {times[name]} s, but the best time is now {best}"
-                )
+                assert best <= times[name], f"{name} sent {times[name]} s, but the best is {best:g}"
 
         def the_answers_are_true(run: Run) -> None:
-            records = [times[name] for name, result in run.results.items() if yes(result)]
-            assert len(set(records)) == len(records), "the same time was a new best twice"
-            assert run.dead or min(times.values()) in records, "the fastest time was not a best"
+            records, fastest = [times[name] for name in winners(run)], min(times.values())
+            assert len(set(records)) == len(records), f"a time was a new best twice: {records}"
+            assert run.dead or fastest in records, f"the fastest time, {fastest} s, was refused"
 
-        return Race(
-            "times of {} and {} for one packer".format(*times.values()),
-            {name: lambda r, s=s: record_time(r, BOARD, "Cy", s) for name, s in times.items()},
-            lambda r: _store(r, opening),
-            rules=[the_fastest_time_stands, the_answers_are_true],
-        )
+        clients = calls(record_time, **{name: (BOARD, "Di", s) for name, s in times.items()})
+        rules = [the_fastest_time_stands, the_answers_are_true]
+        return Race(title, clients, partial(_store, scores=opening), rules, crashes=crashes)
 
-    yield replace(race({"Cy": 50}, Ana=30, Bo=40), crashes=True, lapses="*")
-    yield race({"Cy": 50}, Ana=45, Bo=45)
-    yield race({}, Ana=35, Bo=25)
-    yield race({}, Ana=35, Bo=35)
+    yield race("2 equal times for one packer", {"Di": 50}, crashes=True, Ana=45, Bo=45)
+    yield race("3 times for one packer", {"Di": 50}, Ana=30, Bo=40, Cy=45)
+    yield race("3 times for a new packer", {}, Ana=35, Bo=35, Cy=25)
 
 
-def a_busy_board_takes_a_record(r: Redis, record_time: Any) -> None:
-    kept = under_pressure(
-        lambda: record_time(r, BOARD, "Ana", 30), lambda: r.zincrby(BOARD, 1, "Bo"), gave_up=True
-    )
-    assert yes(kept), "Ana's first time was turned down because others were writing"
+def a_busy_board_takes_a_record(r: Redis, record_time: Answer) -> None:
+    call = partial(record_time, r, BOARD, "Ana", 30)
+    kept = under_pressure(call, lambda: r.zincrby(BOARD, 1, "Bo"), gave_up=True)
+    expect_yes(kept, True, "the answer to Ana's first time, while others keep writing,")
 
 
 # leaderboard.rank
 
 
-def _expect_ranks(r: Redis, rank: Any, scores: Scores, *members: str) -> None:
+def rank(r: Redis, key: str, member: str) -> int | None:
+    score = r.zscore(key, member)
+    if score is None:
+        return None
+    return r.zcount(key, f"({score}", "+inf") + 1
+
+
+def _expect_ranks(r: Redis, rank: Answer, scores: Mapping[str, float], *members: str) -> None:
     _store(r, scores)
     for member in members or scores:
         got, wanted = rank(r, BOARD, member), _true_rank(scores, member)
-        higher = "1 score is" if wanted == 2 else f"{wanted - 1} scores are"
-        expect(got, wanted, f"{member} has {scores[member]!r} and {higher} higher, so the rank")
+        asked = f"{member}, who has {scores[member]} and is behind {wanted - 1} of {len(scores)},"
+        expect(got, wanted, f"the answer for {asked}")
         assert type(got) is int, f"it returned {brief(got)}, which is not an int"
-    _expect_untouched(r, scores)
+    expect(_board(r), scores, "the board, which was only to be read,")
 
 
-def the_highest_score_is_first(r: Redis, rank: Any) -> None:
-    _expect_ranks(r, rank, {"Ana": 10, "Bo": 100, "Cy": 9})
-    _expect_ranks(r, rank, {"Ana": 5})
+def the_highest_is_first_and_ties_share_a_rank(r: Redis, rank: Answer) -> None:
+    for scores in ({"Ana": 10, "Bo": 100, "Cy": 9}, {"Ana": 5}, TIED, CROWDED):
+        _expect_ranks(r, rank, scores)
+    _expect_ranks(r, rank, {f"user{n}": 1 for n in range(300)}, "user0", "user99")
 
 
-def ties_share_a_rank(r: Redis, rank: Any) -> None:
-    _expect_ranks(r, rank, TIED)
-    _expect_ranks(r, rank, CROWDED)
+def a_stranger_has_no_rank(r: Redis, rank: Answer) -> None:
+    for scores in ({}, TIED):
+        _store(r, scores)
+        expect(rank(r, BOARD, "Zed"), None, "the rank of someone who is not on the board")
+        expect(_board(r), scores, "the board, which was only to be read,")
 
 
-def a_stranger_has_no_rank(r: Redis, rank: Any) -> None:
-    expect(rank(r, BOARD, "Zed"), None, "the rank on a missing board")
-    assert not r.exists(BOARD), "the board was missing, and now it exists"
-    _store(r, TIED)
-    expect(rank(r, BOARD, "Zed"), None, "the rank of someone who is not on the board")
-    _expect_untouched(r, TIED)
-
-
-def any_float_is_a_score(r: Redis, rank: Any) -> None:
-    for scores in (AROUND_ZERO, CLOSE, ENDLESS):
+def any_float_is_a_score(r: Redis, rank: Answer) -> None:
+    for scores in FLOATS:
         _expect_ranks(r, rank, scores)
 
 
-def a_board_may_be_long(r: Redis, rank: Any) -> None:
-    scores = {f"user{n}": max(n, 300) for n in range(1500)}
-    _expect_ranks(r, rank, scores, "user0", "user299", "user301", "user1499")
+def a_board_may_be_long(r: Redis, rank: Answer) -> None:
+    _expect_ranks(r, rank, {f"user{n}": n + 1 for n in range(1500)}, "user0", "user1499")
 
 
 # leaderboard.around
@@ -156,7 +161,8 @@ def around(r: Redis, key: str, member: str, reach: int) -> list[tuple[int, str, 
     return [(place, name, float(score)) for place, name, score in rows]
 
 
-def _true_rows(scores: Scores, member: str, reach: int) -> Rows:
+def _true_rows(board: Scores, member: str, reach: int) -> Rows:
+    scores = {name: score for name, score in board.items() if score is not None}
     if member not in scores:
         return []
     order = sorted(scores, key=lambda name: (scores[name], name), reverse=True)
@@ -165,83 +171,70 @@ def _true_rows(scores: Scores, member: str, reach: int) -> Rows:
     return [(_true_rank(scores, name), name, float(scores[name])) for name in near]
 
 
-def _as_rows(result: Any) -> Rows:
-    assert isinstance(result, list | tuple) and all(
-        isinstance(row, list | tuple) and len(row) == 3 for row in result
-    ), f"it returned {brief(result)}, not a list of (rank, member, score)"
-    return [tuple(row) for row in result]
+def _rows(result: Any) -> Any:
+    """Lists will do in place of tuples."""
+    return [tuple(row) for row in result] if isinstance(result, list | tuple) else result
 
 
-def _expect_rows(r: Redis, around: Any, scores: Scores, *reaches: int) -> None:
+def _expect_rows(r: Redis, around: Answer, scores: Mapping[str, float], *reaches: int) -> None:
     _store(r, scores)
     for reach in reaches:
         for member in scores:
-            got = _as_rows(around(r, BOARD, member, reach))
-            wanted = _true_rows(scores, member, reach)
-            asked = f"around {member}, with a reach of {reach},"
-            expect([row[1] for row in got], [row[1] for row in wanted], f"the list {asked}")
-            for row, true_row in zip(got, wanted, strict=True):
-                expect(row, true_row, f"a row {asked}")
-    _expect_untouched(r, scores)
+            got, wanted = around(r, BOARD, member, reach), _true_rows(scores, member, reach)
+            expect(_rows(got), wanted, f"the answer for {member}, with a reach of {reach},")
+    expect(_board(r), scores, "the board, which was only to be read,")
 
 
-def the_rows_stop_at_the_ends_of_the_board(r: Redis, around: Any) -> None:
+def the_rows_go_as_far_as_the_reach_and_the_board(r: Redis, around: Answer) -> None:
     _expect_rows(r, around, {"Ana": 10, "Bo": 100, "Cy": 9, "Di": 50, "Ed": 0}, 1, 0, 2, 10)
 
 
-def a_tie_may_begin_above_the_first_row(r: Redis, around: Any) -> None:
+def a_tie_may_begin_above_the_first_row(r: Redis, around: Answer) -> None:
     _expect_rows(r, around, CROWDED, 1, 2)
 
 
-def scores_keep_all_their_digits(r: Redis, around: Any) -> None:
-    for scores in (AROUND_ZERO, CLOSE, ENDLESS):
+def a_stranger_has_no_neighbours(r: Redis, around: Answer) -> None:
+    for scores in ({}, TIED):
+        _store(r, scores)
+        expect(_rows(around(r, BOARD, "Zed", 1)), [], "the answer for someone not on the board")
+
+
+def scores_keep_all_their_digits(r: Redis, around: Answer) -> None:
+    for scores in FLOATS:
         _expect_rows(r, around, scores, 1)
 
 
-def a_stranger_has_no_neighbours(r: Redis, around: Any) -> None:
-    expect(_as_rows(around(r, BOARD, "Zed", 1)), [], "the list for a missing board")
-    _store(r, TIED)
-    expect(_as_rows(around(r, BOARD, "Zed", 1)), [], "the list for a stranger")
+def a_changing_board(around: Answer) -> Races:
+    opening = {"Di": 7, "Ed": 7, "Gus": 5, "Hal": 2, "Ivy": 2}
 
+    def write(r: Redis, change: Any) -> object:
+        return r.zrem(BOARD, *change) if None in change.values() else r.zadd(BOARD, change)
 
-def a_changing_board(around: Any) -> Iterator[Race]:
-    def race(title: str, member: str, score: float | None) -> Race:
-        """The writer gives `member` a new score, or removes them."""
-        changed = {} if score is None else {member: score}
-        after = {name: old for name, old in CROWDED.items() if name != member} | changed
-
+    def race(title: str, one: Scores, other: Scores) -> Race:
         def the_rows_are_of_one_moment(run: Run) -> None:
-            rows = _as_rows(run.results["Reader"])
-            assert rows in (_true_rows(CROWDED, "Gus", 1), _true_rows(after, "Gus", 1)), (
-                f"the rows around Gus were never {brief(rows)}, before the change or after it"
-            )
+            boards = [{**opening, **a, **b} for a in ({}, one) for b in ({}, other)]
+            moments, rows = [_true_rows(b, "Gus", 1) for b in boards], _rows(run.results["Ana"])
+            assert rows in moments, f"the rows around Gus were never {brief(rows)}"
 
-        clients = {
-            "Reader": lambda r: around(r, BOARD, "Gus", 1),
-            "Writer": lambda r: r.zadd(BOARD, changed) if changed else r.zrem(BOARD, member),
-        }
-        return Race(title, clients, lambda r: _store(r, CROWDED), [the_rows_are_of_one_moment])
+        clients = calls(around, Ana=(BOARD, "Gus", 1)) | calls(write, Bo=(one,), Cy=(other,))
+        return Race(title, clients, partial(_store, scores=opening), [the_rows_are_of_one_moment])
 
-    yield race("Gus takes the lead", "Gus", 20)
-    yield race("Gus gains a point", "Gus", 6)
-    yield race("Hal overtakes", "Hal", 20)
-    yield race("Di breaks a tie", "Di", 8)
-    yield race("Gus leaves", "Gus", None)
+    yield race("Gus takes the lead, and Ed breaks a tie", {"Gus": 20}, {"Ed": 8})
+    yield race("Gus gains a point, and Hal overtakes", {"Gus": 6}, {"Hal": 20})
+    yield race("Gus leaves, and Hal breaks a tie", {"Gus": None}, {"Hal": 3})
 
 
-def a_busy_board_can_still_be_read(r: Redis, around: Any) -> None:
+def a_busy_board_can_still_be_read(r: Redis, around: Answer) -> None:
     _store(r, TIED)
-    wanted = _true_rows(TIED, "Ana", 1)
-    rows = under_pressure(
-        lambda: around(r, BOARD, "Ana", 1), lambda: r.zincrby(BOARD, -1, "Di"), gave_up=wanted
-    )
-    expect(_as_rows(rows), wanted, "the list around Ana, while a lower score keeps changing,")
+    call, wanted = partial(around, r, BOARD, "Ana", 1), _true_rows(TIED, "Ana", 1)
+    rows = under_pressure(call, lambda: r.zincrby(BOARD, -1, "Di"), gave_up=wanted)
+    expect(_rows(rows), wanted, "the answer for Ana, while a lower score keeps changing,")
 
 
 LESSON = Lesson(
     "13_leaderboards",
     "Leaderboards",
-    minutes=45,
+    minutes=35,
     exercises=[
         Exercise(
             "leaderboard.fastest",
@@ -254,7 +247,7 @@ LESSON = Lesson(
             ],
             why="One command compares and writes, so a slower time cannot land on a faster one. "
             "LT still adds a newcomer, and CH makes the reply count a changed score as well.",
-            scenarios=[only_a_faster_time_is_kept, two_stopwatches, a_busy_board_takes_a_record],
+            scenarios=[only_a_faster_time_is_kept, stopwatches, a_busy_board_takes_a_record],
         ),
         Exercise(
             "leaderboard.rank",
@@ -263,16 +256,15 @@ LESSON = Lesson(
             hints=[
                 "A rank depends only on how many scores are higher than yours.",
                 "ZCOUNT counts a range of scores, and `(` leaves out an end. Adding a little to "
-                "the score would skip close rivals. Mind that a score of 0 is false in Python.",
+                "the score would skip close scores. A score of 0 is false in Python.",
                 "Get `zscore`, and return None if it `is None`. Otherwise return "
                 '`r.zcount(key, f"({score}", "+inf") + 1`.',
             ],
             why="Members who tie have the same scores above them, so they get the same rank. `(` "
-            "means strictly higher, even at infinity. Two commands from Python pass too: the "
-            "script also stops the score from changing between them.",
+            "means strictly higher, even at infinity. On a board that others are changing, "
+            "put both commands in one script.",
             scenarios=[
-                the_highest_score_is_first,
-                ties_share_a_rank,
+                the_highest_is_first_and_ties_share_a_rank,
                 a_stranger_has_no_rank,
                 any_float_is_a_score,
                 a_board_may_be_long,
@@ -296,7 +288,7 @@ LESSON = Lesson(
             "moment. A rank counts the higher scores on the whole board, so it does not matter "
             "where a tie begins. The scores stay strings until they reach Python.",
             scenarios=[
-                the_rows_stop_at_the_ends_of_the_board,
+                the_rows_go_as_far_as_the_reach_and_the_board,
                 a_tie_may_begin_above_the_first_row,
                 a_stranger_has_no_neighbours,
                 scores_keep_all_their_digits,
