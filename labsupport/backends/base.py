@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import redis
+import redis.asyncio
 
 from labsupport.backends.versions import Version
 
@@ -17,6 +18,11 @@ class Backend(ABC):
     def client(self, **options: Any) -> redis.Redis:
         """A plain client. Made from a pool, it never resends a command whose reply was lost."""
         return redis.Redis.from_pool(redis.ConnectionPool(**self.options | options))
+
+    def async_connection_class(self) -> type:
+        """What `redis.asyncio` needs in place of the class in `options`."""
+        plain = self.options.get("connection_class", redis.Connection)
+        return getattr(redis.asyncio, plain.__name__)
 
     def refusal(self, words: Sequence[str]) -> str | None:
         """Why a lesson's client must not send this command, if it must not."""

@@ -1,7 +1,9 @@
 """fakeredis, in this process, for machines that have no Redis server."""
 
+import asyncio
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from labsupport.backends.base import Backend
 from labsupport.backends.binary import install_advice
@@ -29,6 +31,16 @@ class Fake(Backend):
             "server": self._server,
             "decode_responses": True,
         }
+
+    def async_connection_class(self) -> type:
+        from fakeredis.aioredis import FakeAsyncRedisConnection
+
+        class YieldingConnection(FakeAsyncRedisConnection):
+            async def send_packed_command(self, *args: Any, **kwargs: Any) -> None:
+                await super().send_packed_command(*args, **kwargs)
+                await asyncio.sleep(0)  # Other tasks run while a real reply is on its way.
+
+        return YieldingConnection
 
     def refusal(self, words: Sequence[str]) -> str | None:
         if found := UNLIKE_REDIS.match(" ".join(words[:3]).upper()):

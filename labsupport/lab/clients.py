@@ -1,4 +1,4 @@
-"""The lesson's clients: plain `redis.Redis`, on connections that keep the back end safe."""
+"""The lesson's clients: plain redis-py ones, on connections that keep the back end safe."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import redis
+import redis.asyncio
 from redis.exceptions import NoScriptError
 
 from labsupport.backends import Backend
@@ -47,14 +48,8 @@ def _note_trip(commands: Sequence[Command]) -> None:
     trips.append([tuple(command) for command in commands])
 
 
-def guarded_pool(
-    backend: Backend,
-    on_load: Callable[[Command], None],
-    options: dict[str, Any],
-) -> redis.ConnectionPool:
-    """`on_load` hears of each script and function that is loaded into the server."""
-    options = backend.options | options
-    base: Any = options.pop("connection_class", redis.Connection)
+def _guarded(base: Any, backend: Backend, on_load: Callable[[Command], None]) -> Any:
+    """What plain and asyncio connections share. `on_load` hears of each script and function."""
 
     def vet(command: Command) -> None:
         words = [*as_text(command[0]).split(), *map(as_text, command[1:6])]
@@ -63,54 +58,116 @@ def guarded_pool(
         if len(words) > 2 and f"{words[0]} {words[1]}".upper() in ("SCRIPT LOAD", "FUNCTION LOAD"):
             on_load((*map(str.encode, words[:2]), as_text(command[-1]).encode()))
 
-    class GuardedConnection(base):
-        greeting = False
+    class Guarded(base):
+        greeting = False  # redis-py's own AUTH and SELECT
 
+        def admit(self, commands: Sequence[Command]) -> None:
+            if not self.greeting:
+                for command in commands:
+                    vet(command)
+                _note_trip(commands)
+
+        def send_command(self, *args: Any, **kwargs: Any) -> Any:
+            self.admit([args])
+            return super().send_command(*args, **kwargs)
+
+        def pack_commands(self, commands: Sequence[Command]) -> Any:
+            self.admit(commands := list(commands))
+            return super().pack_commands(commands)
+
+    return Guarded
+
+
+def _explain(error: redis.RedisError, backend: Backend) -> None:
+    """Deal with an error that came in place of a reply."""
+    if isinstance(error, NoScriptError) and (trips := _trips.get()) and len(trips[-1]) == 1:
+        trips.pop()  # The script is about to be loaded, and sent again.
+    if type(error) is redis.ConnectionError and backend.if_gone:  # it died just now
+        raise ServerGone(f"{backend.if_gone} ({error})") from None
+
+
+def _require_open(backend: Backend) -> None:
+    if backend.if_gone is CLOSED:  # the database may be another kernel's by now
+        raise ServerGone(CLOSED)
+
+
+def _for_races(pool: Any, backend: Backend) -> Any:
+    if "db" in backend.options:  # In a race, an external database stands for database 0.
+        pool.raced_db = 0
+    return pool
+
+
+def guarded_pool(
+    backend: Backend,
+    on_load: Callable[[Command], None],
+    options: dict[str, Any],
+) -> redis.ConnectionPool:
+    options = backend.options | options
+    base: Any = _guarded(options.pop("connection_class", redis.Connection), backend, on_load)
+
+    class GuardedConnection(base):
         def on_connect_check_health(self, check_health: bool = True) -> None:
-            self.greeting = True  # redis-py's own AUTH and SELECT
+            self.greeting = True
             try:
                 super().on_connect_check_health(check_health)
             finally:
                 self.greeting = False
 
-        def send_command(self, *args: Any, **kwargs: Any) -> None:
-            if not self.greeting:
-                vet(args)
-                _note_trip([args])
-            super().send_command(*args, **kwargs)
-
-        def pack_commands(self, commands: Sequence[Command]) -> Any:
-            commands = list(commands)
-            if not self.greeting:
-                for command in commands:
-                    vet(command)
-                _note_trip(commands)
-            return super().pack_commands(commands)
-
         def read_response(self, *args: Any, **kwargs: Any) -> Any:
             try:
                 return super().read_response(*args, **kwargs)
-            except NoScriptError:  # It is about to be loaded, and sent again.
-                if (trips := _trips.get()) and len(trips[-1]) == 1:
-                    trips.pop()
-                raise
-            except redis.ConnectionError as error:
-                if type(error) is redis.ConnectionError and backend.if_gone:  # it died just now
-                    raise ServerGone(f"{backend.if_gone} ({error})") from None
+            except redis.RedisError as error:
+                _explain(error, backend)
                 raise
 
         def _connect(self) -> Any:
-            if backend.if_gone is CLOSED:  # the database may be another kernel's by now
-                raise ServerGone(CLOSED)
+            _require_open(backend)
             try:
                 return super()._connect()
             except (OSError, redis.ConnectionError):
                 raise ServerGone(backend.if_gone) from None
 
-    pool: Any = redis.ConnectionPool(connection_class=GuardedConnection, **options)
-    if "db" in backend.options:  # In a race, an external database stands for database 0.
-        pool.raced_db = 0
-    return pool
+    return _for_races(redis.ConnectionPool(connection_class=GuardedConnection, **options), backend)
+
+
+def guarded_async_pool(
+    backend: Backend,
+    on_load: Callable[[Command], None],
+    options: dict[str, Any],
+) -> redis.asyncio.ConnectionPool:
+    options = backend.options | {"connection_class": backend.async_connection_class()} | options
+    pool_class = options.pop("pool_class", redis.asyncio.ConnectionPool)
+    base: Any = _guarded(options.pop("connection_class"), backend, on_load)
+
+    class GuardedConnection(base):
+        def admit(self, commands: Sequence[Command]) -> None:
+            _require_open(backend)  # The lab cannot await, so it cannot close this connection.
+            super().admit(commands)
+
+        async def connect_check_health(self, *args: Any, **kwargs: Any) -> None:
+            _require_open(backend)
+            try:
+                await super().connect_check_health(*args, **kwargs)
+            except redis.ConnectionError as error:
+                if type(error) is redis.ConnectionError and backend.if_gone:
+                    raise ServerGone(backend.if_gone) from None
+                raise
+
+        async def on_connect_check_health(self, check_health: bool = True) -> None:
+            self.greeting = True
+            try:
+                await super().on_connect_check_health(check_health)
+            finally:
+                self.greeting = False
+
+        async def read_response(self, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return await super().read_response(*args, **kwargs)
+            except redis.RedisError as error:
+                _explain(error, backend)
+                raise
+
+    return _for_races(pool_class(connection_class=GuardedConnection, **options), backend)
 
 
 def losing_a_reply(backend: Backend, to: str) -> type:

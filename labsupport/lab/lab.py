@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import redis
+import redis.asyncio
 
 from labsupport import backends
 from labsupport.backends import Backend, Binary, External, Fake, Server, install_advice
@@ -18,7 +19,13 @@ from labsupport.checking.course import DATA, Course
 from labsupport.display.card import shell, show
 from labsupport.display.live import stop_widgets
 from labsupport.errors import LabError
-from labsupport.lab.clients import CLOSED, counting_trips, guarded_pool, losing_a_reply
+from labsupport.lab.clients import (
+    CLOSED,
+    counting_trips,
+    guarded_async_pool,
+    guarded_pool,
+    losing_a_reply,
+)
 from labsupport.race.model import Command, Race
 from labsupport.race.snapshot import read_keys
 
@@ -112,6 +119,12 @@ class Lab:
     def client(self, **options: Any) -> redis.Redis:
         """Another client of the same server. `options` are those of `redis.ConnectionPool`."""
         return redis.Redis.from_pool(self._pool(options))
+
+    def async_client(self, **options: Any) -> redis.asyncio.Redis:
+        """As `client`, for asyncio. `pool_class` chooses the pool. Close it with `aclose`."""
+        self._require_allowed(options)
+        pool = guarded_async_pool(self._server, self._note_load, options)
+        return redis.asyncio.Redis.from_pool(pool)
 
     def flaky_client(self, loses_reply_to: str, **options: Any) -> redis.Redis:
         """A client that, once, sends this command and loses the connection before the reply."""
@@ -225,11 +238,14 @@ class Lab:
         return getattr(client, "connection_pool", None) in self._pools
 
     def _pool(self, options: dict[str, Any]) -> redis.ConnectionPool:
+        self._require_allowed(options)
+        self._pools.add(pool := guarded_pool(self._server, self._note_load, options))
+        return pool
+
+    def _require_allowed(self, options: dict[str, Any]) -> None:
         self._require_open()
         if self.backend == "external" and "db" in options:
             raise LabError("On an external server the lab keeps to one database. Use lab.spare().")
-        self._pools.add(pool := guarded_pool(self._server, self._note_load, options))
-        return pool
 
     def _require_open(self) -> None:
         if self._closed:
