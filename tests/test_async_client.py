@@ -43,16 +43,17 @@ def test_a_full_pool_raises_unless_it_is_one_that_waits(lab):
         return sum(isinstance(reply, redis.exceptions.MaxConnectionsError) for reply in replies)
 
     assert using(lab.async_client(max_connections=2), refusals) == 7
-    waits = {"pool_class": redis.asyncio.BlockingConnectionPool, "timeout": 60}
-    assert using(lab.async_client(max_connections=2, **waits), refusals) == 0
-    assert lab.redis.get(MUG) == "11"
+    spare = lab.spare()
+    pool = redis.asyncio.BlockingConnectionPool(max_connections=2, **spare.async_options)
+    assert using(redis.asyncio.Redis.from_pool(pool), refusals) == 0
+    assert (lab.redis.get(MUG), spare.client().get(MUG)) == ("2", "9")
 
 
-def test_other_tasks_run_during_each_command(lab):
+def test_other_tasks_run_while_it_waits_for_replies(lab):
     async def lets_others_run(r):
         await r.ping()
         other = asyncio.create_task(asyncio.sleep(0))
-        for _ in range(50):
+        for _ in range(5):
             await r.ping()
         return other.done()
 

@@ -19,10 +19,11 @@ class Backend(ABC):
         """A plain client. Made from a pool, it never resends a command whose reply was lost."""
         return redis.Redis.from_pool(redis.ConnectionPool(**self.options | options))
 
-    def async_connection_class(self) -> type:
-        """What `redis.asyncio` needs in place of the class in `options`."""
+    @property
+    def async_options(self) -> dict[str, Any]:
+        """For `redis.asyncio.ConnectionPool`."""
         plain = self.options.get("connection_class", redis.Connection)
-        return getattr(redis.asyncio, plain.__name__)
+        return self.options | {"connection_class": getattr(redis.asyncio, plain.__name__)}
 
     def refusal(self, words: Sequence[str]) -> str | None:
         """Why a lesson's client must not send this command, if it must not."""

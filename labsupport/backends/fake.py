@@ -32,7 +32,8 @@ class Fake(Backend):
             "decode_responses": True,
         }
 
-    def async_connection_class(self) -> type:
+    @property
+    def async_options(self) -> dict[str, Any]:
         from fakeredis.aioredis import FakeAsyncRedisConnection
 
         class YieldingConnection(FakeAsyncRedisConnection):
@@ -40,7 +41,7 @@ class Fake(Backend):
                 await super().send_packed_command(*args, **kwargs)
                 await asyncio.sleep(0)  # Other tasks run while a real reply is on its way.
 
-        return YieldingConnection
+        return self.options | {"connection_class": YieldingConnection}
 
     def refusal(self, words: Sequence[str]) -> str | None:
         if found := UNLIKE_REDIS.match(" ".join(words[:3]).upper()):

@@ -135,8 +135,7 @@ def guarded_async_pool(
     on_load: Callable[[Command], None],
     options: dict[str, Any],
 ) -> redis.asyncio.ConnectionPool:
-    options = backend.options | {"connection_class": backend.async_connection_class()} | options
-    pool_class = options.pop("pool_class", redis.asyncio.ConnectionPool)
+    options = backend.async_options | options
     base: Any = _guarded(options.pop("connection_class"), backend, on_load)
 
     class GuardedConnection(base):
@@ -167,7 +166,8 @@ def guarded_async_pool(
                 _explain(error, backend)
                 raise
 
-    return _for_races(pool_class(connection_class=GuardedConnection, **options), backend)
+    pool = redis.asyncio.ConnectionPool(connection_class=GuardedConnection, **options)
+    return _for_races(pool, backend)
 
 
 def losing_a_reply(backend: Backend, to: str) -> type:

@@ -121,7 +121,7 @@ class Lab:
         return redis.Redis.from_pool(self._pool(options))
 
     def async_client(self, **options: Any) -> redis.asyncio.Redis:
-        """As `client`, for asyncio. `pool_class` chooses the pool. Close it with `aclose`."""
+        """As `client`, for asyncio. The lab cannot await, so close it yourself, with `aclose`."""
         self._require_allowed(options)
         pool = guarded_async_pool(self._server, self._note_load, options)
         return redis.asyncio.Redis.from_pool(pool)
