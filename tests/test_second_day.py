@@ -57,10 +57,10 @@ def test_a_second_day(tmp_path, monkeypatch):
     nbformat.write(lesson, course / LESSON)
 
     with jupyterlab(tmp_path) as (page, _):
-        notebook = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+        notebook = page.locator(".jp-NotebookPanel", has_text="five mugs and ten people")
 
         def reads_as_it_was_left():
-            expect(notebook.locator("h1")).to_contain_text("Races and transactions")
+            expect(page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text("04_races")
             expect(notebook.locator(".cm-content", has_text="def move(")).to_contain_text(
                 "execute()"
             )
