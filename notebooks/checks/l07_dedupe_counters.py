@@ -3,191 +3,171 @@
 import json
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from redis import Redis
 
 from labsupport.checking import (
+    Answer,
     Exercise,
     Lesson,
     Question,
+    Race,
+    Races,
+    Run,
+    calls,
     expect,
     expect_ttl,
-    finishes,
+    expect_yes,
+    lapse,
+    never_lacks_a_ttl,
+    round_trips,
+    ttl_ms,
     under_pressure,
-    yes,
+    winners,
 )
-from labsupport.race import Race, Run, lapse, pause, round_trips
-from labsupport.recipes.dedupe import claim, count
 
 KEY, OTHER = "shop:request:7", "shop:request:8"
-TTLS = {"Ana": 60, "Bo": 600}  # they differ, so that a TTL that is set twice shows
+TTLS = {"Ana": 600, "Bo": 6000, "Cy": 6000}  # they differ, so that a TTL that is set twice shows
+HAS_A_TTL = never_lacks_a_ttl(KEY, at_most=6000)
 
 
-def the_key_never_lacks_a_ttl(run: Run) -> None:
-    left = run.r.ttl(KEY)
-    assert left != -1, f"{KEY} has no TTL: if its caller dies now, it will stay for ever"
-    if left != -2:
-        expect_ttl(run.r, KEY, max(TTLS.values()), at_least=0)
-
-
-def _two_callers(answer: Any, rule: Callable[[Run], None]) -> Race:
-    seen: list[Any] = []
-
-    def the_window_is_never_extended(run: Run) -> None:
-        if run.r.exists(KEY):
-            seen.append(run.r.ttl(KEY))
-            assert seen[-1] - min(seen) < 5, (
-                f"the window had a TTL of {min(seen)} s, which was changed to {seen[-1]} s"
-            )
-
-    clients = {name: lambda r, ttl=ttl: answer(r, KEY, ttl) for name, ttl in TTLS.items()}
-    always = [the_key_never_lacks_a_ttl, the_window_is_never_extended]
-    return Race(
-        "2 callers",
-        clients,
-        lambda r: seen.clear(),
-        [rule],
-        always,
-        True,
-        lapses="*",
-        lasting=[KEY],
-    )
-
-
-def _as_a_window_ends(answer: Any, rule: Callable[[Run], None]) -> Race:
-    def two_earlier_calls(r: Redis) -> None:
-        answer(r, KEY, 30)
-        answer(r, KEY, 30)
-
-    clients = {"Ana": lambda r: answer(r, KEY, TTLS["Ana"])}
-    title, always = "a third call, as the window ends", [the_key_never_lacks_a_ttl]
-    return Race(title, clients, two_earlier_calls, [rule], always, crashes=True, lapses="*")
-
-
-def _leaves_the_ttl_alone(
-    r: Redis, call: Callable[[], object], what: str, of: str = "window"
-) -> None:
+def _expect_the_ttl_to_stay(r: Redis, call: Callable[[], object], what: str, of: str) -> None:
     r.pexpire(KEY, 20_900)  # not a whole second, which catches a TTL that is read and put back
     call()
-    left: Any = r.pttl(KEY)
+    left = ttl_ms(r, KEY)
     assert left <= 20_900, f"the {of} had under 21 s left, and {what} extended it"
     assert left == -1 or left > 16_000, f"the {of} had over 20 s left, and {what} cut it short"
     expect_ttl(r, KEY, 21, at_least=0)
 
 
-def _other_ttls_do_not_extend_the_window(r: Redis, answer: Any, what: str) -> None:
-    _leaves_the_ttl_alone(r, lambda: answer(r, KEY, 600), f"{what} with a longer TTL")
+# What dedupe.claim and dedupe.count share. The first call of a window gets 1, which equals True.
+
+
+def later_calls_do_not_extend_the_window(r: Redis, answer: Answer) -> None:
+    answer(r, KEY, 60)
+    for ttl in (60, 600):
+        _expect_the_ttl_to_stay(r, partial(answer, r, KEY, ttl), "a later call", "window")
     # Only extending is ruled out: this caller may keep the window, or cap it at its own TTL.
-    assert answer(r, KEY, 10) != 1, f"{what} with a shorter TTL was treated as the first"
+    assert answer(r, KEY, 10) != 1, "a later call with a shorter TTL was treated as the first"
     expect_ttl(r, KEY, 21, at_least=6)
 
 
-def a_window_lasts_to_its_last_moment(r: Redis, answer: Any) -> None:
-    answer(r, KEY, 60)
+def a_window_lasts_exactly_its_ttl(r: Redis, answer: Answer) -> None:
     began = time.monotonic()
+    answer(r, KEY, 1)
+    assert -1 != ttl_ms(r, KEY) <= 1000, f"{KEY} should expire within 1 s, but it lasts longer"
     r.pexpire(KEY, 450)  # which TTL rounds to 0
-    result = answer(r, KEY, 60)
-    left: Any = r.pttl(KEY)
+    is_new = answer(r, KEY, 60) == 1 or ttl_ms(r, KEY) > 450
     if time.monotonic() - began < 0.4:  # on a busy machine, the window may really have ended
-        assert result != 1 and left <= 450, "with 450 ms of the window left, a call began a new one"
+        assert not is_new, "with 450 ms of the window left, a call began a new one"
 
 
-def a_window_may_be_one_second(r: Redis, answer: Any) -> None:
-    assert answer(r, KEY, 1) == 1, "the first call of a 1 s window was not treated as the first"
-    left: Any = r.pttl(KEY)
-    assert left != -1 and left <= 1000, f"{KEY} should expire within 1 s, but it lasts longer"
+def the_window_is_never_extended(run: Run) -> None:
+    seen, now = run.results["Onlooker"], run.r.ttl(KEY)
+    assert seen < 0 or now <= seen, (
+        f"the window had a TTL of {seen} s, which was changed to {now} s"
+    )
+
+
+def _callers(answer: Answer, in_one_window: Answer, as_it_ends: Answer) -> Races:
+    def two_earlier_calls(r: Redis) -> None:
+        answer(r, KEY, 600)
+        answer(r, KEY, 600)
+
+    three = calls(answer, **{name: (KEY, ttl) for name, ttl in TTLS.items()})
+    two = {name: three[name] for name in ("Ana", "Bo")}
+    rules, always = [in_one_window], [HAS_A_TTL]
+    yield Race("2 callers", two, {}, rules, always, crashes=True, lapses="*", lasting=[KEY])
+    yield Race("3 callers", three, {}, rules)
+    watched = two | {"Onlooker": lambda r: r.ttl(KEY)}
+    yield Race("2 callers and an onlooker", watched, {}, [the_window_is_never_extended])
+    title = "2 more callers, as the window ends"
+    yield Race(title, two, two_earlier_calls, [as_it_ends], always, crashes=True, lapses=KEY)
 
 
 # dedupe.claim
 
 
-def one_caller_wins_each_window(r: Redis, claim: Any) -> None:
+def claim(r: Redis, key: str, ttl_seconds: int) -> bool:
+    return bool(r.set(key, 1, nx=True, ex=ttl_seconds))
+
+
+def the_first_call_of_each_window_wins(r: Redis, claim: Answer) -> None:
     for ttl in (60, 86_400, 7):
-        expect(yes(claim(r, KEY, ttl)), True, "the answer to the first call of a window")
+        r.delete(KEY)
+        expect_yes(claim(r, KEY, ttl), True, "the answer to the first call of a window")
         expect_ttl(r, KEY, ttl)
         for nth in ("second", "third"):
-            expect(yes(claim(r, KEY, ttl)), False, f"the answer to the {nth} call")
-        r.delete(KEY)
-    claim(r, KEY, 60)
-    expect(yes(claim(r, OTHER, 60)), True, "the answer to the first call with another key")
+            expect_yes(claim(r, KEY, ttl), False, f"the answer to the {nth} call")
+    expect_yes(claim(r, OTHER, 60), True, "the answer to the first call with another key")
 
 
-def a_refusal_does_not_extend_the_window(r: Redis, claim: Any) -> None:
-    claim(r, KEY, 60)
-    _leaves_the_ttl_alone(r, lambda: claim(r, KEY, 60), "a refused call")
-    _other_ttls_do_not_extend_the_window(r, claim, "a refused call")
-
-
-def claimants(claim: Any) -> Iterator[Race]:
-    def the_window_has_one_winner(run: Run) -> None:
-        winners = [name for name, result in run.results.items() if yes(result)]
-        assert len(winners) < 2, "2 callers won in 1 window"
-        assert winners or run.dead, "nobody won, though the key was free"
+def claimants(claim: Answer) -> Races:
+    def a_window_has_one_winner(run: Run) -> None:
+        assert len(winners(run)) < 2, f"{len(winners(run))} callers won in 1 window"
+        assert winners(run) or run.dead, "nobody won, though the key was free"
         assert not run.results or run.r.exists(KEY), "a caller was answered, but the key is missing"
 
-    def only_a_winner_opens_a_window(run: Run) -> None:
-        if run.dead:
-            return
-        if yes(run.results["Ana"]):
-            assert KEY in run.lapsed, "2 callers won in 1 window"
-            expect_ttl(run.r, KEY, TTLS["Ana"])
-        elif KEY in run.lapsed:
-            assert not run.r.exists(KEY), "a refused call opened a new window, which nobody won"
+    def each_new_window_has_one_winner(run: Run) -> None:
+        won = len(winners(run)) + (0 if KEY in run.lapsed else 1)
+        assert won < 2, f"{won} callers won in 1 window"
+        for name in winners(run):
+            expect_ttl(run.r, KEY, TTLS[name], at_least=300)
+        assert won or run.dead or not run.r.exists(KEY), (
+            "a refused call opened a new window, which nobody won"
+        )
 
-    yield _two_callers(claim, the_window_has_one_winner)
-    yield _as_a_window_ends(claim, only_a_winner_opens_a_window)
+    yield from _callers(claim, a_window_has_one_winner, each_new_window_has_one_winner)
 
 
 # dedupe.count
 
 
-def callers_get_one_two_three(r: Redis, count: Any) -> None:
+def count(r: Redis, key: str, ttl_seconds: int) -> int:
+    with r.pipeline() as pipe:
+        pipe.hincrby(key, "attempts")
+        pipe.expire(key, ttl_seconds, nx=True)
+        return pipe.execute()[0]
+
+
+def calls_are_counted_from_one(r: Redis, count: Answer) -> None:
     for ttl in (60, 86_400):
+        r.delete(KEY)
         for number in range(1, 5):
-            got = count(r, KEY, ttl)
-            expect(got, number, f"the answer to call {number} of a window")
+            expect(got := count(r, KEY, ttl), number, f"the answer to call {number} of a window")
             assert type(got) is int, f"it returned {got!r}, not an int"
             expect(r.type(KEY), "hash", "the key's type")
             expect(r.hget(KEY, "attempts"), str(number), "the field `attempts`")
+            assert r.ttl(KEY) != -1, f"{KEY} itself should have a TTL of {ttl} s, but has none"
             expect_ttl(r, KEY, ttl)
-        r.delete(KEY)
-    count(r, KEY, 60)
     expect(count(r, OTHER, 60), 1, "the answer to the first call with another key")
     r.hset(KEY, "attempts", "1000000")
     expect(count(r, KEY, 60), 1_000_001, "the answer to the call after the millionth")
 
 
-def later_calls_do_not_extend_the_window(r: Redis, count: Any) -> None:
-    count(r, KEY, 60)
-    _leaves_the_ttl_alone(r, lambda: count(r, KEY, 60), "the second call")
-    _other_ttls_do_not_extend_the_window(r, count, "a later call")
-
-
-def counters(count: Any) -> Iterator[Race]:
+def counters(count: Answer) -> Races:
     def each_number_is_given_once(run: Run) -> None:
-        got = list(run.results.values())
+        got, numbers = sorted(run.results.values()), list(range(1, len(run.names) + 1))
         if run.dead:
-            assert set(got) <= {1, 2}, f"one of 2 callers got {got[0]}"
-            return
-        assert set(got) == {1, 2}, f"the callers got {got[0]} and {got[1]}, not 1 and 2"
-        expect(run.r.hget(KEY, "attempts"), "2", "the field `attempts`")
+            assert set(got) <= set(numbers), f"one of {len(numbers)} callers got {got[0]}"
+        else:
+            assert got == numbers, f"the callers got {got}, not {numbers}"
+            expect(run.r.hget(KEY, "attempts"), str(len(got)), "the field `attempts`")
 
     def a_new_window_starts_at_one(run: Run) -> None:
-        if run.dead:
-            return
-        if KEY in run.lapsed and run.r.exists(KEY):
-            expect(run.results["Ana"], 1, "the answer to the call that opened a new window")
-            expect_ttl(run.r, KEY, TTLS["Ana"])
-        else:
-            expect(run.results["Ana"], 3, "the answer to the third call of a window")
+        if not run.dead:
+            in_the_new = int(str(run.r.hget(KEY, "attempts") or 0)) if KEY in run.lapsed else 0
+            assert in_the_new <= 2, f"2 callers came, but the new window counts {in_the_new}"
+            numbers = [1, 2][:in_the_new] + [3, 4][: 2 - in_the_new]
+            expect(sorted(run.results.values()), numbers, "the callers' numbers")
 
-    yield _two_callers(count, each_number_is_given_once)
-    yield _as_a_window_ends(count, a_new_window_starts_at_one)
+    yield from _callers(count, each_number_is_given_once, a_new_window_starts_at_one)
 
 
-def a_busy_key_is_still_counted(r: Redis, count: Any) -> None:
+def a_busy_key_is_still_counted(r: Redis, count: Answer) -> None:
     given = [count(r, KEY, 60)]
     mine = under_pressure(lambda: count(r, KEY, 60), lambda: given.append(count(r, KEY, 60)), ...)
     if mine is not ...:
@@ -223,14 +203,19 @@ def once(r: Redis, key: str, work: Callable[[], Any], lease_seconds: int, keep_s
 
 LEASE, KEEP = 45, 600
 BUSY = "RuntimeError"
-TAKEN_OVER = "Ana's lease ran out and Bo took over, but then"
+WORKED = "shop:worked"  # in a race, the list of callers whose work has succeeded
+TAKEN_OVER = "Ana's lease expired and Bo took over, but then"
 
 
 class Declined(Exception):
     """The work fails."""
 
 
-def _ask(once: Any, r: Redis, work: Callable[[], Any], key: str = KEY) -> Any:
+def _decline() -> NoReturn:
+    raise Declined
+
+
+def _ask(once: Answer, r: Redis, work: Answer = lambda: "a new receipt", key: str = KEY) -> Any:
     """The result, or the name of an error that the task allows."""
     try:
         return once(r, key, work, LEASE, KEEP)
@@ -242,11 +227,27 @@ def _ask(once: Any, r: Redis, work: Callable[[], Any], key: str = KEY) -> Any:
         return "Declined"
 
 
-def _decline() -> NoReturn:
-    raise Declined
+def _during_the_work(r: Redis, once: Answer, test: Answer, lease: int, keep: int) -> None:
+    """A failure of `test` is raised afterwards, or it would look like the answer's own error."""
+    failures: list[AssertionError] = []
+
+    def work() -> str:
+        try:
+            expect_ttl(r, KEY, lease)
+            test()
+        except AssertionError as failure:
+            failures.append(failure)
+        return "receipt"
+
+    try:
+        result = once(r, KEY, work, lease, keep)
+    finally:
+        if failures:
+            raise failures[0]
+    expect(result, "receipt", "the result of the first call")
 
 
-def repeats_get_the_first_result(r: Redis, once: Any) -> None:
+def repeats_get_the_first_result(r: Redis, once: Answer) -> None:
     for number, result in enumerate([{"receipt": 41}, "pending", 0, None]):
         key, works = f"shop:request:{number}", ["second work", "third work", result]
         for nth in ("first", "second", "third"):
@@ -256,100 +257,66 @@ def repeats_get_the_first_result(r: Redis, once: Any) -> None:
             expect_ttl(r, key, KEEP)
 
 
-def a_caller_who_comes_during_the_work_is_turned_away(r: Redis, once: Any) -> None:
-    others: list[Any] = []
+def a_call_during_the_work_raises_at_once(r: Redis, once: Answer) -> None:
+    def two_more_calls() -> None:
+        with round_trips() as trips:
+            got = {_ask(once, r), _ask(once, r)} - {BUSY}
+        assert len(trips) < 30, f"a call during the work should raise {BUSY}, but it waited"
+        assert not got, f"a call during the work should raise {BUSY}, but it got {got.pop()!r}"
 
-    def work() -> str:
-        expect_ttl(r, KEY, LEASE)
-        others.extend(_ask(once, r, lambda: "a second receipt") for _ in range(2))
-        return "receipt"
-
-    result = _ask(once, r, work)
-    for other in others:
-        assert other == BUSY, f"a call during the work should raise {BUSY}, but it got {other!r}"
-    expect(result, "receipt", "the first caller's result")
+    _during_the_work(r, once, two_more_calls, LEASE, KEEP)
 
 
-def repeats_leave_the_ttl_alone(r: Redis, once: Any) -> None:
-    def repeat() -> None:
-        _ask(once, r, lambda: "a second receipt")
-
-    _ask(once, r, lambda: _leaves_the_ttl_alone(r, repeat, "a call during the work", "lease"))
-    _leaves_the_ttl_alone(r, repeat, "a repeat", "result")
-
-
-def a_result_may_be_kept_for_less_than_the_lease(r: Redis, once: Any) -> None:
-    once(r, KEY, lambda: expect_ttl(r, KEY, 900), 900, 20)
-    expect_ttl(r, KEY, 20)
-
-
-def failed_work_can_be_tried_again(r: Redis, once: Any) -> None:
+def failed_work_can_be_tried_again(r: Redis, once: Answer) -> None:
     assert _ask(once, r, _decline) == "Declined", "the work's own error should reach the caller"
-    retry = _ask(once, r, lambda: "receipt")
-    assert retry == "receipt", f"the work failed, so a retry should run it, but it got {retry}"
+    got = _ask(once, r)
+    assert got == "a new receipt", f"the work failed, so a retry should run it, but it got {got}"
 
 
-def payers(once: Any) -> Iterator[Race]:
-    began: list[str] = []
+def only_the_owner_sets_the_ttl(r: Redis, once: Answer) -> None:
+    stays = partial(_expect_the_ttl_to_stay, r, lambda: _ask(once, r))
+    _during_the_work(r, once, lambda: stays("a call during the work", "lease"), 900, 30)
+    expect_ttl(r, KEY, 30)
+    stays("a repeat", "result")
 
-    def pay(r: Redis, name: str, slow: bool = False) -> Any:
-        def work() -> str:
-            began.append(name)
-            if slow:
-                lapse(r, KEY)
-                raise Declined
-            pause("does the work")
-            return f"{name}'s receipt"
 
-        return _ask(once, r, work)
+def payers(once: Answer) -> Races:
+    def pay(r: Redis, name: str) -> Any:
+        return _ask(once, r, lambda: r.rpush(WORKED, name) and f"{name}'s receipt")
 
-    def the_work_runs_once(run: Run) -> None:
-        assert len(began) < 2, "the work ran twice"
-        assert began or run.dead, "nobody did the work"
+    def fail(r: Redis) -> Any:
+        return _ask(once, r, _decline)
+
+    def take_over(r: Redis) -> Any:
+        lapse(r, KEY)
+        return pay(r, "Bo")
+
+    def the_work_succeeds_once(run: Run) -> None:
+        worked: Any = run.r.lrange(WORKED, 0, -1)
+        assert len(worked) < 2, "the work ran twice"
+        assert worked or run.dead or "Cy" in run.names, "nobody did the work"
         for name, result in run.results.items():
-            right = [f"{who}'s receipt" for who in began] + [BUSY] * (name not in began)
-            assert result in right, f"{name} got {result!r}"
+            refusals = [] if name in worked else [BUSY, "Declined"]
+            assert result in [f"{who}'s receipt" for who in worked] + refusals, (
+                f"{name} got {result!r}"
+            )
 
     def a_successor_keeps_its_key(run: Run) -> None:
-        assert began != ["Ana", "Bo"] or run.r.exists(KEY), f"{TAKEN_OVER} Bo's key was deleted"
+        if run.r.lpos(WORKED, "Bo") is not None:
+            assert run.r.exists(KEY), f"{TAKEN_OVER} Bo's key was deleted"
+            if len(run.results) == 2:
+                later = _ask(once, run.r)
+                assert later == "Bo's receipt", f"{TAKEN_OVER} a later caller gets {later!r}"
 
-    def a_successor_keeps_its_result(run: Run) -> None:
-        if began == ["Ana", "Bo"]:
-            _expect_bos_receipt(once, run.r)
-
-    def race(title: str, rule: Callable[[Run], None], slow: bool) -> Race:
-        clients = {"Ana": lambda r: pay(r, "Ana", slow), "Bo": lambda r: pay(r, "Bo")}
-        always = [the_key_never_lacks_a_ttl, a_successor_keeps_its_key]
-        return Race(title, clients, lambda r: began.clear(), [rule], always, crashes=not slow)
-
-    yield race("a double click", the_work_runs_once, slow=False)
-    yield race("slow work that fails", a_successor_keeps_its_result, slow=True)
-
-
-def a_lease_may_run_out_between_any_two_commands(r: Redis, once: Any) -> None:
-    """Not a race: with WATCH on both sides, an expiry at every step makes too many orders."""
-
-    def take_over_in(gap: int, work: Callable[[], Any]) -> bool:
-        def bo() -> None:
-            if len(trips) == gap:
-                lapse(r, KEY)
-                took_over.append(finishes(lambda: _ask(once, r, lambda: "Bo's receipt")))
-
-        took_over: list[bool] = []
-        r.delete(KEY)
-        with round_trips(bo) as trips:
-            _ask(once, r, work)
-        if any(took_over):
-            _expect_bos_receipt(once, r)
-        return bool(took_over)
-
-    for work in (_decline, lambda: "Ana's receipt"):
-        gap = 1
-        while take_over_in(gap, work):
-            gap += 1
+    two, rules = calls(pay, Ana=("Ana",), Bo=("Bo",)), [the_work_succeeds_once]
+    yield Race("a double click", two, {}, rules, [HAS_A_TTL], crashes=True)
+    yield Race("3 clicks, and Cy's work fails", two | {"Cy": fail}, {}, rules)
+    always = [HAS_A_TTL, a_successor_keeps_its_key]
+    yield Race("slow work that fails", {"Ana": fail, "Bo": take_over}, always=always)
+    yield Race("slow work that succeeds", two | {"Bo": take_over}, always=always)
 
 
-def each_call_has_a_mark_of_its_own(r: Redis, once: Any) -> None:
+def each_call_has_a_mark_of_its_own(r: Redis, once: Answer) -> None:
     """Callers in two processes can share a thread's id, so here they share a thread."""
 
     def let_bo_take_over() -> None:
@@ -358,19 +325,13 @@ def each_call_has_a_mark_of_its_own(r: Redis, once: Any) -> None:
         r.rename(OTHER, KEY)  # back to the middle of Bo's work
 
     _ask(once, r, let_bo_take_over)
-    later = _ask(once, r, lambda: "a new receipt")
-    assert later == BUSY, f"{TAKEN_OVER} Ana wrote over Bo's pending mark as if it were her own"
-
-
-def _expect_bos_receipt(once: Any, r: Redis) -> None:
-    later = _ask(once, r, lambda: "a new receipt")
-    assert later == "Bo's receipt", f"{TAKEN_OVER} a later caller gets {later!r}"
+    assert _ask(once, r) == BUSY, f"{TAKEN_OVER} Ana took Bo's pending mark as if it were her own"
 
 
 LESSON = Lesson(
     "07_dedupe_counters",
     "Duplicates and counters",
-    minutes=45,
+    minutes=40,
     exercises=[
         Exercise(
             "dedupe.claim",
@@ -382,13 +343,11 @@ LESSON = Lesson(
                 "`r.set(key, 1, nx=True, ex=ttl_seconds)` returns True or None.",
             ],
             why="SET with NX and EX asks, writes and starts the TTL in one step, and changes "
-            "nothing if the key exists. That line alone passes. The token and GET are extra: they "
-            "let a command that was sent twice recognise its own write.",
+            "nothing if the key exists.",
             scenarios=[
-                one_caller_wins_each_window,
-                a_refusal_does_not_extend_the_window,
-                a_window_lasts_to_its_last_moment,
-                a_window_may_be_one_second,
+                the_first_call_of_each_window_wins,
+                later_calls_do_not_extend_the_window,
+                a_window_lasts_exactly_its_ttl,
                 claimants,
             ],
         ),
@@ -403,14 +362,12 @@ LESSON = Lesson(
                 "Queue `hincrby` and `expire(key, ttl_seconds, nx=True)` on `r.pipeline()`, and "
                 "return the first of the replies.",
             ],
-            why="A script, like a transaction, makes the count and the TTL one step, so the key is "
-            "never seen without a TTL. NX leaves a running TTL alone, and HINCRBY gives each "
-            "number once. `_send_once` is an extra: it stops a lost reply from counting twice.",
+            why="The transaction makes the count and the TTL one step, so the key is never seen "
+            "without a TTL. NX leaves a running TTL alone, and HINCRBY gives each number once.",
             scenarios=[
-                callers_get_one_two_three,
+                calls_are_counted_from_one,
                 later_calls_do_not_extend_the_window,
-                a_window_lasts_to_its_last_moment,
-                a_window_may_be_one_second,
+                a_window_lasts_exactly_its_ttl,
                 counters,
                 a_busy_key_is_still_counted,
             ],
@@ -432,12 +389,10 @@ LESSON = Lesson(
             "step, so a caller that lost its lease cannot touch its successor's key.",
             scenarios=[
                 repeats_get_the_first_result,
-                a_caller_who_comes_during_the_work_is_turned_away,
+                a_call_during_the_work_raises_at_once,
                 failed_work_can_be_tried_again,
-                repeats_leave_the_ttl_alone,
-                a_result_may_be_kept_for_less_than_the_lease,
+                only_the_owner_sets_the_ttl,
                 payers,
-                a_lease_may_run_out_between_any_two_commands,
                 each_call_has_a_mark_of_its_own,
             ],
         ),

@@ -1,7 +1,7 @@
 """Lesson 08: Lua scripts for stock."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from itertools import count, permutations
@@ -9,11 +9,24 @@ from typing import Any
 
 from redis import Redis
 
-from labsupport.checking import Exercise, Lesson, Question, expect, expect_refusal, yes
-from labsupport.race import Race, Run, round_trips
-from labsupport.race.blame import brief
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    brief,
+    crowd,
+    expect,
+    expect_refusal,
+    expect_yes,
+    round_trips,
+    ttl_ms,
+    yes,
+)
 from labsupport.race.commands import verb
-from labsupport.recipes.stock import reserve
 
 from .stock_rules import (
     MUG,
@@ -49,7 +62,7 @@ def take_up_to(r: Redis, key: str, wanted: int) -> int:
     return r.register_script(UP_TO)(keys=[key], args=[wanted])
 
 
-def it_takes_what_it_can(r: Redis, take_up_to: Any) -> None:
+def it_takes_what_it_can(r: Redis, take_up_to: Answer) -> None:
     for opening, wanted in [(5, 2), (3, 3), (2, 5), (0, 1), (10, 9), (9, 10), (VAST, 2)]:
         r.set(MUG, opening)
         taken, asked = min(opening, wanted), f"asking for {wanted} of {opening}"
@@ -59,28 +72,52 @@ def it_takes_what_it_can(r: Redis, take_up_to: Any) -> None:
     assert not r.exists(UNKNOWN), "the key was missing, and now it exists"
 
 
-def sharers(take_up_to: Any) -> Iterator[Race]:
-    def sale(opening: int) -> Race:
+def sharers(take_up_to: Answer) -> Races:
+    def sale(buyers: int, opening: int, **faults: Any) -> Race:
         def the_books_balance(run: Run) -> None:
-            sold = sum(run.results.values())
-            not_oversold(sold, opening)
+            not_oversold(sold := sum(run.results.values()), opening)
             if not run.dead:
-                expect(sold, min(opening, 6), "the number of mugs handed out")
+                expect(sold, min(opening, 3 * buyers), "the number of mugs handed out")
                 expect(stock(run), opening - sold, "the stock")
 
-        clients = dict.fromkeys(["Ana", "Bo"], lambda r: take_up_to(r, MUG, 3))
-        title, always = f"2 buyers want 3 each of {opening}", [stock_is_never_negative]
-        return Race(title, clients, {MUG: opening}, [the_books_balance], always, True, lapses="*")
+        title, clients = (
+            f"{buyers} buyers want 3 each of {opening}",
+            crowd(buyers, take_up_to, MUG, 3),
+        )
+        rules, always = [the_books_balance], [stock_is_never_negative]
+        return Race(title, clients, {MUG: opening}, rules, always, **faults)
 
-    yield sale(4)
-    yield sale(10)
+    yield sale(2, 4, crashes=True, lapses="*")
+    yield sale(2, 10)
+    yield sale(3, 7)
 
 
-def a_busy_product_is_sold_but_not_oversold(r: Redis, take_up_to: Any) -> None:
+def a_busy_product_is_sold_but_not_oversold(r: Redis, take_up_to: Answer) -> None:
     sell_in_a_rush(r, lambda: take_up_to(r, MUG, 1) == 1)
 
 
 # stock.reserve
+
+RESERVE = """
+local short = {}
+for i, key in ipairs(KEYS) do
+  if tonumber(redis.call('GET', key) or 0) < tonumber(ARGV[i]) then table.insert(short, key) end
+end
+if #short > 0 then return short end
+for i, key in ipairs(KEYS) do redis.call('DECRBY', key, ARGV[i]) end
+return {}
+"""
+
+
+def reserve(r: Redis, items: list[tuple[str, int]]) -> list[str]:
+    if not items:
+        raise ValueError("the cart is empty")
+    cart: dict[str, int] = {}
+    for key, quantity in items:
+        if type(quantity) is not int or quantity < 1:
+            raise ValueError(f"the quantity of {key} must be a positive int, not {quantity!r}")
+        cart[key] = cart.get(key, 0) + quantity
+    return r.register_script(RESERVE)(keys=list(cart), args=list(cart.values()))
 
 
 def _shortages(result: Any) -> list[str]:
@@ -108,40 +145,43 @@ def _serve(shelf: dict[str, int], cart: Cart) -> list[str]:
     return short
 
 
-def _try_carts(r: Redis, reserve: Any, opening: dict[str, int], *carts: Cart) -> None:
+def _try_carts(r: Redis, reserve: Answer, opening: dict[str, int], *carts: Cart) -> None:
     for cart in carts:
         r.mset(shelf := dict(opening))
         short, got = _serve(shelf, cart), _shortages(reserve(r, list(cart)))
         for key in sorted(set(short) ^ set(got)):
             there = f"has {opening[key]}" if key in opening else "is missing"
-            facts = f"{key} {there}, and the cart wants {_totals(cart)[key]}"
-            raise AssertionError(f"{facts}: it should {'not ' * (key in got)}be listed as short")
+            should = "should" if key in short else "should not"
+            raise AssertionError(
+                f"{key} {there}, and the cart wants {_totals(cart)[key]}: "
+                f"it {should} be listed as short"
+            )
         _expect_stock(r, shelf, "after a short cart" if short else "after the cart was reserved")
 
 
-def a_cart_is_taken_whole(r: Redis, reserve: Any) -> None:
+def a_cart_is_taken_whole(r: Redis, reserve: Answer) -> None:
     odd = "shop:stock:thé vert, 100 g"
     carts = [(MUG, 2)], [(TEA, 20), (MUG, 10)], [(MUG, 9), (odd, 1_000_001), (TEA, 3)]
     _try_carts(r, reserve, {MUG: 10, TEA: 20, odd: VAST}, *carts)
 
 
-def a_short_cart_takes_nothing_and_names_every_shortage(r: Redis, reserve: Any) -> None:
+def a_short_cart_takes_nothing_and_names_every_shortage(r: Redis, reserve: Answer) -> None:
     carts = [(MUG, 10)], [(MUG, 1), (TEA, 21)], [(TEA, 100), (MUG, 1), (JUG, 1)], [(MUG, 10**20)]
     _try_carts(r, reserve, {MUG: 9, TEA: 20, JUG: 0}, *carts)
 
 
-def lines_of_one_key_add_up(r: Redis, reserve: Any) -> None:
+def lines_of_one_key_add_up(r: Redis, reserve: Answer) -> None:
     enough = [(MUG, 4), (TEA, 1), (MUG, 6)], [(MUG, 3), (MUG, 3)]
     short = [(MUG, 6), (MUG, 6)], [(MUG, 6), (TEA, 1), (MUG, 5)], [(MUG, 11), (MUG, 12), (MUG, 1)]
     _try_carts(r, reserve, {MUG: 10, TEA: 20}, *short, *enough)
 
 
-def a_missing_key_is_short(r: Redis, reserve: Any) -> None:
+def a_missing_key_is_short(r: Redis, reserve: Answer) -> None:
     carts = [(UNKNOWN, 1)], [(MUG, 1), (UNKNOWN, 1)], [(UNKNOWN, 1), (MUG, 11), (UNKNOWN, 2)]
     _try_carts(r, reserve, {MUG: 10}, *carts)
 
 
-def a_bad_cart_raises_and_writes_nothing(r: Redis, reserve: Any) -> None:
+def a_bad_cart_raises_and_writes_nothing(r: Redis, reserve: Answer) -> None:
     r.mset({MUG: 10, TEA: 20})
     quantities = -5, 0, 1.5, 2.0, "2", None, False, Decimal("1.5")
     carts: list[Cart] = [[(MUG, 5), (TEA, bad)] for bad in quantities]
@@ -154,7 +194,7 @@ def a_bad_cart_raises_and_writes_nothing(r: Redis, reserve: Any) -> None:
         expect(r.dbsize(), 2, f"after {what}, the number of keys")
 
 
-def true_is_either_one_or_a_bad_quantity(r: Redis, reserve: Any) -> None:
+def true_is_either_one_or_a_bad_quantity(r: Redis, reserve: Answer) -> None:
     """Python counts True as an int, and many programmers do not."""
     try:
         _try_carts(r, reserve, {MUG: 10, TEA: 20}, [(MUG, 5), (TEA, True)])
@@ -162,82 +202,78 @@ def true_is_either_one_or_a_bad_quantity(r: Redis, reserve: Any) -> None:
         _expect_stock(r, {MUG: 10, TEA: 20}, "after a quantity of True was refused")
 
 
-def shoppers(reserve: Any) -> Iterator[Race]:
-    def sale(title: str, opening: dict[str, int], delivery: int = 0, **carts: Cart) -> Race:
-        clients: dict[str, Any] = {
-            name: lambda r, cart=cart: reserve(r, list(cart)) for name, cart in carts.items()
-        }
-        if delivery:
-            clients["Delivery"] = lambda r: r.incrby(MUG, delivery)
-        # Each way that some of the clients could have gone one at a time: answers, and stock left.
-        serial = []
-        for order in (o for n in range(len(clients) + 1) for o in permutations(clients, n)):
-            shelf, answers = dict(opening), {}
-            for name in order:
-                answers[name] = _serve(shelf, carts.get(name, [(MUG, -delivery)]))
-            serial.append((answers, shelf))
+def _one_at_a_time(opening: dict[str, int], carts: Mapping[str, Cart]) -> list[Any]:
+    """Each way that some of the carts could go in turn: their answers, and the stock left."""
+    ways = []
+    for size in range(len(carts) + 1):
+        for order in permutations(carts, size):
+            shelf = dict(opening)
+            ways.append(({name: _serve(shelf, carts[name]) for name in order}, shelf))
+    return ways
 
-        def levels(run: Run) -> dict[str, int]:
-            values: Any = run.r.mget(list(opening))
-            return {key: int(value or 0) for key, value in zip(opening, values, strict=True)}
 
+def shoppers(reserve: Answer) -> Races:
+    def sale(title: str, opening: dict[str, int], carts: dict[str, Cart], **faults: Any) -> Race:
         def carts_are_taken_whole_or_not_at_all(run: Run) -> None:
-            now = levels(run)
+            now = {key: stock(run, key) for key in opening}
             for key, left in now.items():
                 assert left >= 0, f"{key} fell to {left}, and other clients can see that"
-            assert any(now == shelf for _, shelf in serial), (
+            assert now in [shelf for _, shelf in ways], (
                 f"the stock is {now}: part of a cart is taken, and a crash now would leave it so"
             )
 
         def the_answers_are_true(run: Run) -> None:
-            told = {name: _shortages(run.results[name]) for name in carts if name in run.results}
+            told = {name: _shortages(short) for name, short in run.results.items()}
             # Stock may be read one key at a time, so each key is judged alone: it may be listed if
             # it is short in some order, and must be if it is short in all.
             for name, short in told.items():
-                right = [set(answers[name]) for answers, _ in serial if name in answers]
+                right = [set(answers[name]) for answers, _ in ways if name in answers]
                 assert set.intersection(*right) <= set(short) <= set.union(*right), (
                     f"{name} was told that {short or 'nothing'} was short, "
                     "which is untrue whoever came first"
                 )
-            now, won = levels(run), [name for name in told if not told[name]]
+            now = {key: stock(run, key) for key in opening}
             assert any(
-                now == shelf
-                and run.results.keys() <= answers.keys()
-                and won == [name for name in told if not answers[name]]
-                for answers, shelf in serial
-            ), (
-                f"{' and '.join(won) or 'nobody'} got a cart, "
-                f"but the stock went from {opening} to {now}"
-            )
+                all(name in answers and bool(answers[name]) == bool(told[name]) for name in told)
+                for answers, shelf in ways
+                if shelf == now
+            ), f"the answers were {told}, but the stock went from {opening} to {now}"
 
+        def send(r: Redis, name: str) -> Any:
+            if name == "Delivery":
+                r.incrby(MUG, 3)
+                return []
+            return reserve(r, list(carts[name]))
+
+        ways = _one_at_a_time(opening, carts)
+        clients = {name: partial(send, name=name) for name in carts}
         always = [carts_are_taken_whole_or_not_at_all]
-        rules = [*always, the_answers_are_true]
-        # `always` sees all that a crash could leave of a cart. What else a dead client leaves, such
-        # as a lock, matters only to a rival for the same last unit.
-        crashes = opening == {MUG: 1}
-        return Race(title, clients, opening, rules, always, crashes, lapses="*")
+        return Race(title, clients, opening, [*always, the_answers_are_true], always, **faults)
 
-    mug, both = [(MUG, 1)], [(MUG, 1), (TEA, 2)]
-    yield sale("2 buyers, 1 mug", {MUG: 1}, Ana=mug, Bo=mug)
-    yield sale("enough for both", {MUG: 2, TEA: 5}, Ana=both, Bo=both[::-1])
-    yield sale("the second line is the scarce one", {MUG: 5, TEA: 2}, Ana=both, Bo=[(TEA, 1)])
-    yield sale("the first line is the scarce one", {MUG: 1, TEA: 5}, Ana=both, Bo=mug)
-    yield sale("one cart is bound to be short", {MUG: 1, TEA: 1}, Ana=both, Bo=mug)
-    yield sale("a delivery arrives", {MUG: 0, TEA: 5}, delivery=3, Ana=both)
+    mug, tea, both = [(MUG, 1)], [(TEA, 1)], [(MUG, 1), (TEA, 2)]
+    # `always` sees all that a crash could leave of a cart. What else a dead client leaves, such
+    # as a lock, matters only to a rival for the same last unit.
+    yield sale("2 buyers, 1 mug", {MUG: 1}, {"Ana": mug, "Bo": mug}, crashes=True, lapses="*")
+    yield sale("3 buyers, 2 mugs", {MUG: 2}, {"Ana": mug, "Bo": mug, "Cy": mug})
+    yield sale("enough for both", {MUG: 2, TEA: 5}, {"Ana": both, "Bo": both[::-1]})
+    yield sale("the second line is scarce", {MUG: 5, TEA: 2}, {"Ana": both, "Bo": tea})
+    yield sale("the first line is scarce", {MUG: 1, TEA: 5}, {"Ana": both, "Bo": mug})
+    yield sale("one cart is bound to be short", {MUG: 1, TEA: 1}, {"Ana": both, "Bo": mug})
+    yield sale("a delivery arrives", {MUG: 0, TEA: 5}, {"Ana": both, "Delivery": [(MUG, -3)]})
 
 
-def a_busy_product_is_reserved_but_not_oversold(r: Redis, reserve: Any) -> None:
+def a_busy_product_is_reserved_but_not_oversold(r: Redis, reserve: Answer) -> None:
     r.set(TEA, 100)
     sell_in_a_rush(r, lambda: not _shortages(reserve(r, [(TEA, 1), (MUG, 1)])))
 
 
-def a_thousand_lines_are_one_cart(r: Redis, reserve: Any) -> None:
+def a_thousand_lines_are_one_cart(r: Redis, reserve: Answer) -> None:
     _try_carts(r, reserve, {MUG: 999}, [(MUG, 1)] * 1000)
     shelf = dict.fromkeys(MANY, 0) | dict.fromkeys(MANY[1:400], 1)
     _try_carts(r, reserve, shelf, [(key, 1) for key in MANY])
 
 
-def the_end_of_a_long_cart_is_guarded_too(r: Redis, reserve: Any) -> None:
+def the_end_of_a_long_cart_is_guarded_too(r: Redis, reserve: Answer) -> None:
     """Not a race: an answer may read its 1,000 keys one by one, which makes too many orders."""
     last = MANY[-1]
     bought: list[int] = []  # by a rival, who gives it back if the answer tries again
@@ -282,36 +318,36 @@ ORDER, NEXT_ORDER = "shop:order:1", "shop:order:2"
 
 
 def reserve_once(r: Redis, order_key: str, cart: dict[str, int]) -> bool:
-    return r.register_script(RESERVE_ONCE)([*cart, order_key], cart.values()) == 1
+    return r.register_script(RESERVE_ONCE)(keys=[*cart, order_key], args=list(cart.values())) == 1
 
 
 def _expect_remembered(r: Redis, order: str) -> None:
-    left: Any = r.ttl(order)
+    left = ttl_ms(r, order) // 1000
     assert not 0 <= left < 3590, f"{order} is forgotten in {left} s, which is under an hour"
 
 
-def a_repeat_is_told_yes_and_takes_nothing(r: Redis, reserve_once: Any) -> None:
+def a_repeat_is_told_yes_and_takes_nothing(r: Redis, reserve_once: Answer) -> None:
     r.mset({MUG: 10, TEA: VAST})
-    calls = [(ORDER, 5), (ORDER, 5), (NEXT_ORDER, 0), (NEXT_ORDER, 0), (ORDER, 0)]
-    for number, (order, mugs) in enumerate(calls, 1):
+    sent = [(ORDER, 5), (ORDER, 5), (NEXT_ORDER, 0), (NEXT_ORDER, 0), (ORDER, 0)]
+    for number, (order, mugs) in enumerate(sent, 1):
         what = f"call {number}, for {order}"
-        expect(yes(reserve_once(r, order, {MUG: 5, TEA: 3})), True, f"the answer to {what},")
+        expect_yes(reserve_once(r, order, {MUG: 5, TEA: 3}), True, f"the answer to {what},")
         _expect_stock(r, {MUG: mugs, TEA: VAST - (3 if mugs else 6)}, f"after {what}")
         _expect_remembered(r, order)
 
 
-def a_refused_order_can_try_again(r: Redis, reserve_once: Any) -> None:
+def a_refused_order_can_try_again(r: Redis, reserve_once: Answer) -> None:
     r.mset({MUG: 10, TEA: 9})
     for cart in ({MUG: 1, UNKNOWN: 1}, {MUG: 1, TEA: 10}, {MUG: 1, TEA: 10}):
-        expect(yes(reserve_once(r, ORDER, dict(cart))), False, "the answer to a short cart")
+        expect_yes(reserve_once(r, ORDER, dict(cart)), False, "the answer to a short cart")
         _expect_stock(r, {MUG: 10, TEA: 9}, "after a short cart")
     r.incr(TEA)
-    expect(yes(reserve_once(r, ORDER, {MUG: 1, TEA: 10})), True, "the answer after a delivery")
+    expect_yes(reserve_once(r, ORDER, {MUG: 1, TEA: 10}), True, "the answer after a delivery")
     _expect_stock(r, {MUG: 9, TEA: 0}, "after the order was reserved")
     _expect_remembered(r, ORDER)
 
 
-def repeaters(reserve_once: Any) -> Iterator[Race]:
+def repeaters(reserve_once: Answer) -> Races:
     def sale(title: str, units: int, orders: dict[str, str], **faults: Any) -> Race:
         def send(r: Redis, order: str) -> bool:
             return yes(reserve_once(r, order, {MUG: 1, TEA: 1}))
@@ -328,7 +364,7 @@ def repeaters(reserve_once: Any) -> Iterator[Race]:
             held = {order for order, result in answers if result}
             assert len(answers) == len(set(orders.values())), "one order was told both yes and no"
             expect(len(held), min(units, len(answers)), "the number of orders that were told yes")
-            repeated = "once the dead client's order is sent again, " * bool(run.dead)
+            repeated = "once the dead client's order is sent again, " if run.dead else ""
             taken = f"{repeated}with {len(held)} reserved of {units}, the stock"
             expect(stock(run), units - len(held), taken)
 
@@ -341,10 +377,11 @@ def repeaters(reserve_once: Any) -> Iterator[Race]:
     yield sale("a lost reply", 5, {"Ana": ORDER}, lost_replies=True)
     yield sale("a double click", 5, twice, crashes=True, lapses="*")
     yield sale("a double click on the last mug", 1, twice)
-    yield sale("2 orders, 1 mug", 1, {"Ana": ORDER, "Bo": NEXT_ORDER}, lapses="*")
+    yield sale("2 orders, 1 mug", 1, {"Ana": ORDER, "Bo": NEXT_ORDER}, crashes=True, lapses="*")
+    yield sale("a double click and another order", 5, twice | {"Bo": NEXT_ORDER})
 
 
-def a_busy_product_is_held_but_not_oversold(r: Redis, reserve_once: Any) -> None:
+def a_busy_product_is_held_but_not_oversold(r: Redis, reserve_once: Answer) -> None:
     orders = (f"shop:order:{number}" for number in count(1))
     sell_in_a_rush(r, lambda: yes(reserve_once(r, next(orders), {MUG: 1})))
 
@@ -352,7 +389,7 @@ def a_busy_product_is_held_but_not_oversold(r: Redis, reserve_once: Any) -> None
 LESSON = Lesson(
     "08_lua_stock_scripts",
     "Lua scripts for stock",
-    minutes=50,
+    minutes=45,
     exercises=[
         Exercise(
             "stock.up_to",
@@ -374,7 +411,7 @@ LESSON = Lesson(
             "Reserve a whole cart",
             reserve,
             hints=[
-                "The two loops of `CART` are right. Most of the repair is in Python, before the "
+                "The two loops of `CART` are right. Most of the fix is in Python, before the "
                 "script is called.",
                 "Test each line with `isinstance(quantity, int)` and `quantity > 0` before you add "
                 "it to a dict of totals. If you add first, 5 and -2 pass as 3.",
@@ -383,8 +420,7 @@ LESSON = Lesson(
             ],
             why="Python rejects bad lines and adds up the rest, so the script sees each key once. "
             "Its first loop only reads, so the shortages are those of one moment, and its second "
-            "runs only when every DECRBY will succeed. It returns positions, so that Python can "
-            "hand back the caller's own keys. `_send_once` is an extra: `r.eval` passes too.",
+            "runs only when every DECRBY will succeed.",
             scenarios=[
                 a_cart_is_taken_whole,
                 a_short_cart_takes_nothing_and_names_every_shortage,
