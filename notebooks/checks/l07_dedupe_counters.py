@@ -331,7 +331,7 @@ def each_call_has_a_mark_of_its_own(r: Redis, once: Answer) -> None:
 LESSON = Lesson(
     "07_dedupe_counters",
     "Duplicates and counters",
-    minutes=40,
+    minutes=35,
     exercises=[
         Exercise(
             "dedupe.claim",

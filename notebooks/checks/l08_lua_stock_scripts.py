@@ -121,6 +121,7 @@ def reserve(r: Redis, items: list[tuple[str, int]]) -> list[str]:
 
 
 def _shortages(result: Any) -> list[str]:
+    assert result is not None, "it returned None, not a list of keys. Is a `return` missing?"
     assert isinstance(result, list) and all(isinstance(key, str) for key in result), (
         f"it returned {brief(result)}, not a list of keys"
     )
@@ -389,7 +390,7 @@ def a_busy_product_is_held_but_not_oversold(r: Redis, reserve_once: Answer) -> N
 LESSON = Lesson(
     "08_lua_stock_scripts",
     "Lua scripts for stock",
-    minutes=45,
+    minutes=40,
     exercises=[
         Exercise(
             "stock.up_to",

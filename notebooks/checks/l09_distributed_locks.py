@@ -327,7 +327,7 @@ def a_busy_key_takes_the_highest_fence(r: Redis, write_fenced: Answer) -> None:
 LESSON = Lesson(
     "09_distributed_locks",
     "Distributed locks",
-    minutes=45,
+    minutes=40,
     exercises=[
         Exercise(
             "lock.acquire",

@@ -407,3 +407,12 @@ def keeps_a_hash(*args):
 @wrong("dedupe.once", "the work ran twice", rule="the work succeeds once")
 def begins_watching_once(*args):
     return once_in_a_hash(*args, watching_once)
+
+
+@wrong("dedupe.count", "the new window counts 4", rule="a new window starts at one")
+def counts_under_a_lock(r, key, ttl):
+    """A lock keeps other callers out, but the window can still end between the read and write."""
+    with r.lock(f"{key}:lock", timeout=5):
+        number = next_number(r, pipe := r.pipeline(), key, ttl)
+        pipe.execute()
+    return number

@@ -434,3 +434,16 @@ def remembers_a_refusal_too(r, order_key, cart):
     redis.call('SET', KEYS[#KEYS], n)
     return n"""
     return r.eval(script, len(cart) + 1, *cart, order_key, *cart.values())
+
+
+@wrong("stock.reserve_once", "both yes and no", rule="each order takes stock once")
+def looks_at_the_shelf_first(r, order_key, cart):
+    if r.exists(order_key):
+        return True
+    return not short_of(r, cart) and watches_the_order_too(r, order_key, cart)
+
+
+@wrong("stock.reserve", "Is a `return` missing?", rule="a cart is taken whole")
+def returns_nothing_on_success(r, items):
+    if short := reserve(r, items):
+        return short
