@@ -260,7 +260,10 @@ def renewers(renew: Answer) -> Races:
             expect_yes(run.results["Ana"], False, "the answer, when the old lease had expired,")
 
     def end_the_lease(r: Redis) -> Any:
-        return r.pipeline().pttl(LOCK).delete(LOCK).execute()[0]
+        with r.pipeline() as pipe:
+            pipe.pttl(LOCK)
+            pipe.delete(LOCK)
+            return pipe.execute()[0]
 
     ana = calls(renew, Ana=(LOCK, "ana", MINUTE))
     rules, always = [the_answer_is_true], [only_an_expiry_ends_the_lock, HAS_A_LEASE]

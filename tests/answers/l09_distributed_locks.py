@@ -396,6 +396,7 @@ for name, make in [
 ]:
     wrong("lock.acquire", "two machines", rule=OWN_TOKEN)(with_a_token(name, make))
 right("lock.acquire")(with_a_token("from_random", lambda: random.getrandbits(128)))
+right("lock.acquire")(with_a_token("from_a_new_generator", lambda: random.Random().random()))
 right("lock.acquire")(with_a_token("time_and_chance", lambda: f"{time.time()}:{uuid.uuid4()}"))
 
 
