@@ -1,11 +1,9 @@
-"""The race checker: its rate, the time of each check and click, and frontrun beside it."""
+"""The race checker: its reach, the time of each check and click, and frontrun beside it."""
 
-import io
 import os
-import statistics
 import subprocess
 import sys
-from contextlib import redirect_stdout
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -16,24 +14,44 @@ from labsupport.race.model import Move
 from tests.answers import all_answers
 
 
-def last_item(lab: labsupport.Lab, **faults: bool):
-    rules = [lambda run: int(run.r.get(KEY)) >= 0]
-    return lab.race({"Ana": buy, "Bo": buy}, setup={KEY: 1}, rules=rules, **faults)
+def buy_locking(r) -> bool:
+    with r.lock("shop:lock", timeout=5):
+        left = int(r.get(KEY))
+        return left > 0 and r.set(KEY, left - 1)
+
+
+def shop(lab: labsupport.Lab, buyer, size: int):
+    def all_are_sold(run):
+        assert sum(run.results.values()) == size and run.r.get(KEY) == "0"
+
+    return lab.race([buyer] * size, setup={KEY: size}, rules=[all_are_sold])
+
+
+def strangers(lab: labsupport.Lab):
+    clients = [lambda r, n=n: [r.incr(f"shop:{n}") for _ in range(5)] for n in range(5)]
+    return lab.race(clients, rules=[lambda run: run.r.get("shop:0") == "5"])
 
 
 def timed_check(race) -> tuple[float, int]:
-    with redirect_stdout(io.StringIO()):
-        verdicts = []
-        took = seconds(lambda: verdicts.append(race.check()))
-    assert verdicts[0].status == "passed"
+    verdicts = []
+    took = seconds(lambda: verdicts.append(race.judge()))
+    assert verdicts[0], verdicts[0].message
     return took, verdicts[0].orders
 
 
-def rate_and_waits(lab: labsupport.Lab) -> None:
-    race = last_item(lab, crashes=True)
-    rate = statistics.median(orders / took for took, orders in map(timed_check, [race] * 15))
-    report(f"{lab.backend}: schedules a second", rate, "2 WATCH loops, crashes", at_least=1500)
+def reach(lab: labsupport.Lab) -> None:
+    for title, race, target in [
+        ("2 WATCH buyers", shop(lab, buy, 2), 0.05),
+        ("3 WATCH buyers", shop(lab, buy, 3), 0.5),
+        ("4 WATCH buyers", shop(lab, buy, 4), 5),
+        ("4 buyers under Lock", shop(lab, buy_locking, 4), 5),
+        ("5 clients, 5 commands each", strangers(lab), 2),
+    ]:
+        took, orders = sorted(map(timed_check, [race] * 3))[1]
+        report(f"{lab.backend}: {title} (s)", took, f"{orders:,} orders", at_most=target)
 
+
+def waits(lab: labsupport.Lab) -> None:
     answers = [(id, lab.exercise(id).reference) for id in lab.exercises()]
     answers += [(a.exercise, a.function) for a in all_answers() if a.status != "inconclusive"]
     times = sorted(
@@ -42,12 +60,27 @@ def rate_and_waits(lab: labsupport.Lab) -> None:
     )
     p95 = times[len(times) * 95 // 100][0]
     report(f"{lab.backend}: check, 95th percentile (s)", p95, f"{len(times)} answers", at_most=0.3)
-    slowest = ", ".join(f"{name} {took:.2f}" for took, name in times[:-6:-1])
+    slowest = ", ".join(f"{name} {took:.2f}" for took, name in times[:-9:-1])
     report(f"{lab.backend}: check, slowest (s)", times[-1][0], slowest, at_most=1)
 
-    stepper = race.stepper()
-    clicks = [seconds(stepper.buttons[Move("step", name)].click) for name in ["Ana", "Bo"] * 4]
+    stepper = shop(lab, buy, 2).stepper()
+    moves = [Move("step", name) for name in ["Client 1", "Client 2"] * 4]
+    clicks = [seconds(stepper.buttons[move].click) for move in moves]
     report(f"{lab.backend}: stepper click, slowest (ms)", max(clicks) * 1000, at_most=100)
+
+
+def unused_fixture() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_nothing.py").write_text("def test_it(): pass")
+
+        def run(*options: str) -> float:
+            command = [sys.executable, "-m", "pytest", *options]
+            return seconds(
+                lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True)
+            )
+
+        on, off = side_by_side(run, partial(run, "-p", "no:redis_race"), rounds=15)
+    report("the fixture adds to a run that does not use it (ms)", (on - off) * 1000, at_most=50)
 
 
 def against_frontrun(lab: labsupport.Lab) -> None:
@@ -56,25 +89,26 @@ def against_frontrun(lab: labsupport.Lab) -> None:
     launcher = Path(sys.executable).with_name("frontrun")
     orders = {}
 
-    def theirs(clients: str) -> float:
-        command = [launcher, sys.executable, "-m", "benchmarks.last_item", clients]
+    def theirs() -> float:
+        command = [launcher, sys.executable, "-m", "benchmarks.last_item"]
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
         took, orders["frontrun"] = done.stdout.split()[-2:]
         return float(took)
 
     def ours() -> float:
-        took, orders["ours"] = timed_check(last_item(lab))
+        took, orders["ours"] = timed_check(shop(lab, buy, 3))
         return took
 
-    for clients in ("new", "reused"):
-        mine, peer = side_by_side(ours, partial(theirs, clients))
-        detail = f"{mine * 1000:.0f} ms against {peer * 1000:.0f} ms; orders: {orders}"
-        report(f"times faster than frontrun, its clients {clients}", peer / mine, detail, 10)
+    mine, peer = side_by_side(ours, theirs, rounds=1)
+    detail = f"{mine * 1000:.0f} ms against {peer:.1f} s; orders: {orders}"
+    report("3 WATCH buyers: times faster than frontrun", peer / mine, detail, at_least=100)
 
 
 def main() -> None:
     for backend in ("fake", "private"):
         os.environ["LABSUPPORT_BACKEND"] = backend
-        rate_and_waits(lab := labsupport.start())
+        reach(lab := labsupport.start())
+        waits(lab)
     with lab:
+        unused_fixture()
         against_frontrun(lab)

@@ -1,20 +1,20 @@
-"""Each command, grading at two class sizes, and the memory that a learner needs."""
+"""Each command, beside as many empty notebooks where it runs notebooks."""
 
 import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 import nbformat
-import psutil
 from nbformat.v4 import new_code_cell, new_notebook
 
 from benchmarks.report import report, seconds
+from labsupport.checking.course import Course
+from labsupport.checking.progress import Progress
+from labsupport.classroom.board import Board
 from labsupport.classroom.cells import notebooks_in, read, solved
-from labsupport.classroom.workbook import complete, find_lesson
-from tests.kernels import START, kernel
+from labsupport.classroom.workbook import Workbook
 
 
 def command(folder: Path, *words: object) -> float:
@@ -22,48 +22,60 @@ def command(folder: Path, *words: object) -> float:
     return seconds(lambda: subprocess.run(line, cwd=folder, check=True, capture_output=True))
 
 
-def verifying(folder: Path) -> None:
+def empty_notebooks(folder: Path, count: int) -> tuple[float, float]:
+    """Under nbval as it comes, and with a worker for each core."""
     (empty := folder / "empty").mkdir()
-    for path in notebooks_in():  # nbval starts no kernel for a notebook without a cell
-        nbformat.write(new_notebook(cells=[new_code_cell("pass")]), empty / path.name)
+    for number in range(count):  # nbval starts no kernel for a notebook without a cell
+        nbformat.write(new_notebook(cells=[new_code_cell("pass")]), empty / f"{number}.ipynb")
     nbval = ["pytest", "--nbval", "--nbval-current-env", empty]
-    ours, plain = command(folder, "labsupport", "verify"), command(folder, *nbval)
-    parallel = command(folder, *nbval, f"-n{os.cpu_count()}", "--dist=loadscope")
-    detail = f"{ours:.1f} s against {plain:.1f} s ({parallel:.1f} s with as many workers)"
-    report("verify over nbval on empty notebooks", ours / plain, detail, at_most=5)
+    return command(folder, *nbval), command(
+        folder, *nbval, f"-n{os.cpu_count()}", "--dist=loadscope"
+    )
+
+
+def verifying(folder: Path) -> None:
+    ours = command(folder, "labsupport", "verify")
+    plain, parallel = empty_notebooks(folder, len(notebooks_in()))
+    detail = f"{ours:.1f} s against {plain:.1f} s ({parallel:.1f} s with a worker for each core)"
+    report("verify over nbval on empty notebooks", ours / plain, detail, at_most=1.5)
 
 
 def grading(folder: Path) -> None:
-    notebook, times = solved(read(find_lesson("04"))), {}
-    for size in (10, 30):
+    """Each hand-in is a solved lesson, and all the lessons take turns."""
+    lessons, times = [solved(read(path), Course()) for path in notebooks_in()], {}
+    for size in (30, 300):
         (inbox := folder / f"class of {size}").mkdir()
         for number in range(size):
-            nbformat.write(notebook, inbox / f"learner {number}.ipynb")
+            nbformat.write(lessons[number % len(lessons)], inbox / f"s{number}.ipynb")
         times[size] = command(folder, "labsupport", "grade", inbox)
-    detail = f"{times[30]:.1f} s against {times[10]:.1f} s, lesson 04"
-    report("grading 30 learners over grading 10", times[30] / times[10], detail, at_most=3.3)
+    plain, parallel = empty_notebooks(folder, 30)
+    detail = (
+        f"{times[30]:.1f} s against {plain:.1f} s ({parallel:.1f} s with a worker for each core)"
+    )
+    report("grading 30 over 30 empty notebooks", times[30] / plain, detail, at_most=1.5)
+    report("grading 300 over grading 30", times[300] / times[30], f"{times[300]:.1f} s", at_most=11)
 
 
-def memory(folder: Path, learners: int = 30) -> None:
-    with ExitStack() as stack:
-        kernels = [stack.enter_context(kernel()) for _ in range(learners)]
-        for k in kernels:
-            k.run(f"{START}; import ipywidgets, labsupport.views.plots")
-            k.run("e = lab.exercise('stock.take'); e.check(e.reference)")
-        owned = [psutil.Process(k.manager.provisioner.pid) for k in kernels]
-        owned += [process for k in kernels for process in k.descendants()]
-        used = [process.memory_full_info() for process in owned]
-    detail = f"{sum(u.rss for u in used) / learners / 1e6:.0f} MB if no page were shared"
-    report("MB for an open lesson, of 30", sum(u.pss for u in used) / learners / 1e6, detail)
+def board(folder: Path) -> None:
+    """Each learner has made three attempts at every exercise."""
+    lessons = Course().lessons()
+    for number in range(300):
+        progress = Progress(folder / f"s{number}/my-course/.progress")
+        for exercise in (exercise for lesson in lessons for exercise in lesson.exercises):
+            for status in ("failed", "failed", "passed"):
+                progress.record(exercise.id, status, "a rule", "code\n" * 60, "timeline\n" * 80)
+    watched = Board([folder], lessons, hide_names=False)
+    report("board of 300, first page (s)", seconds(watched.page))
+    report("board of 300, each refresh (s)", seconds(watched.page), at_most=2)
 
 
 def commands(folder: Path) -> None:
-    complete(folder / "my-course")
-    for words in (["--help"], ["doctor"], ["reset", "04"], ["export", "out"]):
+    list(Workbook(folder / "my-course").update(touched_too=False))
+    for words in (["--help"], ["doctor"], ["reset", "04"], ["update"], ["export", "out"]):
         report(f"labsupport {words[0]} (s)", command(folder, "labsupport", *words))
 
 
 def main() -> None:
-    for measure in (verifying, grading, memory, commands):
+    for measure in (verifying, grading, board, commands):
         with tempfile.TemporaryDirectory() as folder:
             measure(Path(folder))

@@ -3,35 +3,28 @@
 import functools
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from labsupport.checking.source import source_of
 
-
-def borrows(answer: Any, reference: Any) -> bool:
+def borrows(answer: Any, solves: Callable[[Any], object]) -> bool:
+    """It may use a recipe as a part, but none that `solves` the exercise by itself."""
     seen = {}
     for thing in (things := [answer]):
         if id(thing) in seen or not callable(thing):
             continue
         seen[id(thing)] = thing
-        if thing is reference:
-            return True
         if isinstance(thing, functools.partial):
             things += [thing.func, *thing.args]
-        elif inspect.ismethod(thing):
-            things += [thing.__func__, type(thing.__self__)]
         elif inspect.isfunction(thing) and thing.__globals__.get("__name__") == "__main__":
             if {"exercise", "reference"} <= (names := set(_names(thing.__code__))):
                 return True
             things += _within_reach(thing, names)
-        elif getattr(thing, "__module__", "") == reference.__module__:
-            with suppress(AttributeError):  # another part of the recipe, which may call it
-                if f"\ndef {reference.__name__}(" in f"\n{source_of(thing)}":
-                    return True
-        things.append(getattr(thing, "__wrapped__", None))
+        elif str(getattr(thing, "__module__", "")).startswith("labsupport") and solves(thing):
+            return True
+        things += [getattr(thing, "__wrapped__", None), getattr(thing, "__func__", None)]
     return False
 
 

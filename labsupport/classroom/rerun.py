@@ -1,5 +1,6 @@
 """Run a hand-in's cells in this process, and judge its answers. `grade` starts one for each."""
 
+import inspect
 import os
 import sys
 from multiprocessing.connection import Connection
@@ -74,10 +75,16 @@ def _judge(practice: Practice, defined: list[Any], cells: dict[str, Any]) -> Ver
     for answer, _ in practice.checked:
         latest = cells.get(getattr(answer, "__name__", ""))
         checked += [answer, latest] if callable(latest) else [answer] if callable(answer) else []
+
+    def solves(ours: Any) -> bool:
+        return inspect.isfunction(ours) and (
+            ours is practice.reference or bool(practice.judge(ours))
+        )
+
     answers, is_borrowed = [], False
     for versions in (defined, checked):
         unique = {id(answer): answer for answer in versions}
-        borrowed = {key for key, answer in unique.items() if borrows(answer, practice.reference)}
+        borrowed = {key for key, answer in unique.items() if borrows(answer, solves)}
         answers += [answer for answer in versions if id(answer) not in borrowed][-1:]
         is_borrowed |= bool(borrowed)
     passed = {id(answer): verdict for answer, verdict in practice.checked if verdict}

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from labsupport.checking.progress import Attempt
 from labsupport.checking.verdict import Verdict
-from labsupport.display.card import NOTHING, Card, boxed, sentence, verbatim
+from labsupport.display.card import MONO, NOTHING, Card, boxed, sentence, verbatim
 from labsupport.display.timeline import timeline
 from labsupport.race.model import Race, Run
 
@@ -78,7 +78,7 @@ def code_card(source: str) -> Card:
     html = highlight(
         source,
         PythonLexer(),
-        HtmlFormatter(prestyles="margin:6px 0;line-height:1.4;font-size:13px"),
+        HtmlFormatter(prestyles=f"{MONO}margin:6px 0;line-height:1.4;font-size:13px"),
     )
     return Card(source, html)
 

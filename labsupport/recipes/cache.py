@@ -78,7 +78,7 @@ def fetch(
     try:
         text = json.dumps(value := load())
     except BaseException:
-        with suppress(RedisError):  # the first error matters more, and the marker will lapse
+        with suppress(RedisError):  # the first error matters more, and the marker will expire
             r.eval(FILL, 1, key, marker, "", 0)
         raise
     seconds = min(ttl_seconds, missing_ttl_seconds) if value is None else ttl_seconds

@@ -55,7 +55,7 @@ RELEASE = """
 if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end
 """
 
-# The key may also have lapsed with nobody taking over, or be done because this is a resend.
+# The key may also have expired with nobody taking over, or be done because this is a resend.
 FINISH = """
 local pending, done, keep_seconds = ARGV[1], ARGV[2], ARGV[3]
 local found = redis.call('GET', KEYS[1])

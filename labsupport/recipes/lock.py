@@ -99,7 +99,7 @@ def hold(
         with _renewal(r, key, lease, lease_ms) if renewing else nullcontext():
             yield lease
     except BaseException:
-        with suppress(*REDIS_ERRORS):  # the first error matters more, and the lease will lapse
+        with suppress(*REDIS_ERRORS):  # the first error matters more, and the lease will expire
             _leave(r, key, token)
         raise
     if not _leave(r, key, token):

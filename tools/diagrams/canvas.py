@@ -153,7 +153,8 @@ class Canvas:
         if lost:
             self.cross(*b)
         else:
-            angle = math.atan2(b[1] - pull[1], b[0] - pull[0])
+            behind = pull if bend else a
+            angle = math.atan2(b[1] - behind[1], b[0] - behind[0])
             wings = [
                 (b[0] - 10 * math.cos(angle + turn), b[1] - 10 * math.sin(angle + turn))
                 for turn in (-0.4, 0.4)
