@@ -122,14 +122,12 @@ def reset(lesson: str, folder: Path | None, source: Path | None, blank: bool) ->
 
 
 def _copy_here() -> Path:
-    """JupyterLab's terminal opens inside the copy."""
+    """The one that we are in, or else the one that this terminal's JupyterLab is open on."""
     here = home_of(Path())
-    is_a_copy = (
-        (here / SOURCE).exists()
-        or any(here.glob("[0-9][0-9]_*.ipynb"))
-        and not (here / "checks").exists()
-    )
-    return Path(os.path.relpath(here)) if is_a_copy and not MY_COURSE.is_dir() else MY_COURSE
+    has_lessons = any(here.glob("[0-9][0-9]_*.ipynb")) and not (here / "checks").exists()
+    if ((here / SOURCE).exists() or has_lessons) and not MY_COURSE.is_dir():
+        return Path(os.path.relpath(here))
+    return Path(os.environ.get("LABSUPPORT_COPY") or MY_COURSE)
 
 
 def _existing_copy(folder: Path | None) -> Path:

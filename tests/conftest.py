@@ -13,7 +13,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "real: needs redis-server 7.0 or later on PATH")
     config.addinivalue_line("markers", "slow: left out of the quick loop, `-m 'not slow'`")
     # Whatever the shell says, the tests use only servers that they start.
-    for name in ("LABSUPPORT_BACKEND", "LABSUPPORT_REDIS_URL"):
+    for name in ("LABSUPPORT_BACKEND", "LABSUPPORT_REDIS_URL", "LABSUPPORT_COPY"):
         os.environ.pop(name, None)
 
 

@@ -49,6 +49,7 @@ def open_jupyterlab(folder: Path, lesson: str, options: list[str], on_a_hub: boo
         "PATH": os.pathsep.join(path),
         "JUPYTER_CONFIG_PATH": os.pathsep.join(settings),
     }
+    env["LABSUPPORT_COPY"] = str(folder.resolve())  # a terminal does not open in that folder
     if sys.platform == "win32":
         sys.exit(subprocess.call(command + options, env=env))
     # Not a login shell, which would set PATH anew.
