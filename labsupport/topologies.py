@@ -16,6 +16,7 @@ from labsupport.backends import Server
 from labsupport.lab import Lab
 from labsupport.views.waiting import wait_until
 
+NODE = 'cluster-enabled yes\nsave ""'
 NODE_SLOTS = [range(SLOTS * i // 3, SLOTS * (i + 1) // 3) for i in range(3)]
 # Milliseconds. Sentinel's own pace would add many seconds to a lesson, and a machine that stalled
 # would halt it ("tilt") for thirty. Pings must not be much quicker: Sentinel passes over a replica
@@ -65,8 +66,15 @@ def _can_fail_over(sentinel: Redis) -> bool:
     return len(peers) == 2 and bool(linked) and not any(s["is_disconnected"] for s in peers)
 
 
-def launch_cluster(lab: Lab, config: str = 'cluster-enabled yes\nsave ""') -> list[Server]:
+def launch_cluster(lab: Lab, config: str = NODE) -> list[Server]:
     """Three primaries with a third of the slots each, as `redis-cli --cluster create` makes."""
+    nodes = start_cluster(lab, config)
+    wait_for_cluster(nodes)
+    return nodes
+
+
+def start_cluster(lab: Lab, config: str = NODE) -> list[Server]:
+    """`launch_cluster` without its wait: a new node serves no keys for its first two seconds."""
     nodes = [lab.launch(config, f"node {number}") for number in (1, 2, 3)]
     for epoch, (node, slots) in enumerate(zip(nodes, NODE_SLOTS, strict=True), 1):
         ask(node, "CLUSTER", "ADDSLOTSRANGE", slots[0], slots[-1])
@@ -74,8 +82,11 @@ def launch_cluster(lab: Lab, config: str = 'cluster-enabled yes\nsave ""') -> li
     for one, other in combinations(nodes, 2):  # gossip would do it too, but slowly
         bus_port = ask(other, "CONFIG GET", "cluster-port")["cluster-port"]
         ask(one, "CLUSTER", "MEET", other.host, other.port, bus_port)
-    _wait_for_all(nodes, _has_every_slot, "The nodes are meeting")
     return nodes
+
+
+def wait_for_cluster(nodes: Sequence[Server]) -> None:
+    _wait_for_all(nodes, _has_every_slot, "The nodes are meeting")
 
 
 def _has_every_slot(node: Redis) -> bool:

@@ -1,20 +1,30 @@
 """Lesson 16: beyond one server. Checks run on one server, and apply a Cluster's rule of slots."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from redis import Redis
 from redis.crc import key_slot
 
-from labsupport.checking import Exercise, Lesson, Question, expect, expect_ttl, under_pressure, yes
-from labsupport.race import Race, Run, round_trips
-from labsupport.race.snapshot import as_text
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    brief,
+    calls,
+    expect,
+    expect_ttl,
+    expect_yes,
+    round_trips,
+    under_pressure,
+    winners,
+)
 
-from .stock_rules import MUG, not_oversold, stock, stock_is_never_negative
-
-NORTH_MUG, NORTH_POT = "shop:{north}:stock:mug", "shop:{north}:stock:teapot"
-
+from .stock_rules import MUG, stock, stock_is_never_negative
 
 # eviction.at_risk
 
@@ -26,43 +36,41 @@ def at_risk(r: Redis, policy: str) -> set[str]:
     return keys if policy.startswith("allkeys-") else {key for key in keys if r.pttl(key) != -1}
 
 
-def _at_risk(r: Redis, at_risk: Any, policy: str) -> set[str]:
-    keys = at_risk(r, policy)
-    assert isinstance(keys, set), f"for {policy} it returned a {type(keys).__name__}, not a set"
-    return keys
-
-
-def each_policy_has_its_victims(r: Redis, at_risk: Any) -> None:
-    r.set(MUG, 5)
+def each_policy_has_its_victims(r: Redis, at_risk: Answer) -> None:
     r.zadd("shop:due", {"order:1": 1})
-    r.set("shop:lock:mug", "Ana", ex=60)
-    r.hset("shop:login:ana", "name", "Ana")
-    r.expire("shop:login:ana", 1800)
-    for key in ("blog:shop:1", "shopping:list"):
-        r.set(key, "not the shop's", ex=60)
-    expiring = {"shop:lock:mug", "shop:login:ana"}
+    r.pipeline().set(MUG, 5).hset("shop:login", "name", "Ana").expire("shop:login", 1800).execute()
+    for key in ("shop:lock", "blog:shop:1", "shopping:list"):
+        r.set(key, "", ex=60)
+    expiring = {"shop:lock", "shop:login"}
     victims: dict[str, set[str]] = {"noeviction": set()}
     victims |= {f"volatile-{how}": expiring for how in ("lru", "lfu", "random", "ttl")}
     victims |= {f"allkeys-{how}": expiring | {MUG, "shop:due"} for how in ("lru", "lfu", "random")}
-    before = {key: r.pexpiretime(key) for key in r.scan_iter()}
     for policy, keys in victims.items():
-        expect(sorted(_at_risk(r, at_risk, policy)), sorted(keys), f"the keys at risk in {policy}")
-    after = {key: r.pexpiretime(key) for key in r.scan_iter()}
-    assert after == before, "it changed the keys, and should only look"
+        found = at_risk(r, policy)
+        assert isinstance(found, set), f"for {policy} it returned {brief(found)}, not a set"
+        expect(sorted(found), sorted(keys), f"the keys at risk in {policy}")
 
 
-def a_key_in_its_last_moments_is_at_risk(r: Redis, at_risk: Any) -> None:
+def it_changes_nothing(r: Redis, at_risk: Answer) -> None:
+    r.pipeline().set(MUG, 5).set("shop:lock", "Ana", ex=60).execute()
+    before = {key: r.pexpiretime(key) for key in r.keys()}
+    for policy in ("noeviction", "volatile-lru", "allkeys-lru"):
+        at_risk(r, policy)
+    assert before == {key: r.pexpiretime(key) for key in r.keys()}, "it changed a key or a TTL"
+
+
+def a_key_in_its_last_moments_is_at_risk(r: Redis, at_risk: Answer) -> None:
     for _ in range(5):  # on a busy machine the key may expire first, which proves nothing
-        r.set("shop:lock:mug", "Ana", px=490)
-        keys = _at_risk(r, at_risk, "volatile-lru")
-        if r.exists("shop:lock:mug"):
+        r.set("shop:lock", "Ana", px=490)
+        keys = at_risk(r, "volatile-lru")
+        if r.exists("shop:lock"):
             assert keys, "it missed a key with under half a second left: its TTL is 0, not -1"
             return
 
 
-def no_key_is_overlooked(r: Redis, at_risk: Any) -> None:
+def no_key_is_overlooked(r: Redis, at_risk: Answer) -> None:
     r.mset({f"shop:page:{n}": "" for n in range(1200)})
-    expect(len(_at_risk(r, at_risk, "allkeys-lru")), 1200, "the number of keys at risk")
+    expect(len(at_risk(r, "allkeys-lru")), 1200, "the number of keys at risk")
 
 
 # cluster.get_many
@@ -84,20 +92,19 @@ MIXED += ["shop:page:19723"]  # in the mug's slot by chance, with no tag
 MIXED += ["shop:{bé}:1"]  # a slot comes from bytes, not from letters
 
 
-def values_come_in_the_order_asked(r: Redis, get_many: Any) -> None:
+def values_come_in_the_order_asked(r: Redis, get_many: Answer) -> None:
     stored = {key: str(n) for n, key in enumerate(MIXED)} | {MUG: ""}
     r.mset(stored)
-    for keys in [MIXED[:1], MIXED, [MUG, "shop:gone", MIXED[0]], [MUG, MIXED[0], MUG], []]:
-        expect(get_many(r, list(keys)), [*map(stored.get, keys)], f"the values of {keys}")
+    for keys in [MIXED[:1], [MUG, "shop:gone", MIXED[0]], [MUG, MIXED[0], MUG], [], MIXED]:
+        expect(get_many(r, list(keys)), [*map(stored.get, keys)], f"the answer for {keys}")
 
 
-def one_command_reads_each_slot(r: Redis, get_many: Any) -> None:
+def one_command_reads_each_slot(r: Redis, get_many: Answer) -> None:
     with round_trips() as trips:
         get_many(r, list(MIXED))
     reads = 0
     transaction: set[int] | None = None
-    for command in (command for trip in trips for command in trip):
-        name, *words = map(as_text, command)
+    for name, *words in (command for trip in trips for command in trip):
         slots = {key_slot(word.encode()) for word in words if word in MIXED}
         assert len(slots) < 2, f"CROSSSLOT: one {name} named keys in {len(slots)} slots"
         reads += len(slots)
@@ -111,6 +118,7 @@ def one_command_reads_each_slot(r: Redis, get_many: Any) -> None:
 
 # cluster.take_once
 
+NORTH_MUG = "shop:{north}:stock:mug"
 TAKE_ONCE = """
 local stock, note = KEYS[1], KEYS[2]
 if redis.call('EXISTS', note) == 1 then return 1 end
@@ -127,124 +135,102 @@ def take_once(r: Redis, key: str, order_id: str, quantity: int) -> bool:
     return r.eval(TAKE_ONCE, 2, key, f"shop:taken:{tagged}:{order_id}", quantity) == 1
 
 
-def an_order_takes_stock_once(r: Redis, take_once: Any) -> None:
+def an_order_takes_stock_once(r: Redis, take_once: Answer) -> None:
     r.set(MUG, 10)
     steps = [("A1", 3, True, 7), ("A1", 3, True, 7), ("B2", 8, False, 7), ("C3", 7, True, 0)]
-    steps += [("C3", 7, True, 0), ("A1", 3, True, 0), ("A1", 1, True, 0)]
-    for order, quantity, taken, left in steps:
+    for order, quantity, taken, left in [*steps, ("C3", 7, True, 0), ("A1", 1, True, 0)]:
         call = f"order {order}, for {quantity} with {r.get(MUG)!s} in stock,"
-        expect(yes(take_once(r, MUG, order, quantity)), taken, f"the answer to {call}")
+        expect_yes(take_once(r, MUG, order, quantity), taken, f"the answer to {call}")
         expect(r.get(MUG), str(left), f"the stock after {call}")
 
 
-def a_refused_order_may_try_again(r: Redis, take_once: Any) -> None:
-    expect(yes(take_once(r, MUG, "A1", 2)), False, "the answer for a missing key")
-    expect(r.keys(), [], "the keys in Redis after a refusal")
+def a_refusal_leaves_no_trace(r: Redis, take_once: Answer) -> None:
+    expect_yes(take_once(r, MUG, "A1", 2), False, "the answer for a missing key")
+    traces = [key for key in r.scan_iter() if key == MUG or "A1" in key]
+    expect(traces, [], "the keys of the stock and the order, after a refusal,")
     r.set(MUG, 5)
-    expect(yes(take_once(r, MUG, "A1", 2)), True, "the answer to the same order after a delivery")
+    expect_yes(take_once(r, MUG, "A1", 2), True, "the answer to the same order after a delivery")
     expect(r.get(MUG), "3", "the stock after a refused order came back for 2 of 5")
 
 
-def notes_share_the_slot_and_last_a_day(r: Redis, take_once: Any) -> None:
+def _notes_of_an_order(r: Redis, take_once: Answer, key: str) -> set[str]:
+    """Order A1 takes 1 of 5. A key that is only used apart from the stock is not its note."""
+    r.set(key, 5)
+    with round_trips() as trips:
+        take_once(r, key, "A1", 1)
+    sent = [{word for command in trip for word in command} for trip in trips]
+    apart = set().union(*sent).difference(*(words for words in sent if key in words))
+    return set(r.scan_iter()) - apart - {key}
+
+
+def the_note_is_in_the_stock_s_slot(r: Redis, take_once: Answer) -> None:
     for key in (MUG, NORTH_MUG):
         r.flushdb()
-        r.set(key, 5)
-        take_once(r, key, "A1", 2)
-        assert r.ttl(key) == -1, "the stock itself must not expire"
-        for note in set(r.scan_iter()) - {key}:
+        for note in _notes_of_an_order(r, take_once, key):
             here, there = key_slot(key.encode()), key_slot(note.encode())
             assert here == there, f"CROSSSLOT: {key} is in slot {here}, but {note} is in {there}"
-            expect_ttl(r, note, 86400)
 
 
-def one_order_may_take_from_several_keys(r: Redis, take_once: Any) -> None:
-    for key in (NORTH_MUG, NORTH_POT, MUG, "shop:stock:teapot"):
-        r.set(key, 5)
-        take_once(r, key, "A1", 2)
-        expect(r.get(key), "3", f"{key}, after an order with several products took 2 of its 5,")
-
-
-def _yesterdays_order(r: Redis, take_once: Any) -> set[str]:
-    """Order A1 takes 1 of 5 mugs, and nearly a day passes. Returns the keys of its note."""
-    r.set(MUG, 5)
+def a_note_expires_a_day_after_its_order(r: Redis, take_once: Answer) -> None:
+    for note in (notes := _notes_of_an_order(r, take_once, MUG)):
+        expect_ttl(r, note, 86400)
+        r.expire(note, 60)  # nearly a day passes
+    assert r.ttl(MUG) == -1, "the stock has a TTL too, so the product will vanish"
     take_once(r, MUG, "A1", 1)
-    notes = set(r.scan_iter()) - {MUG}
-    for note in notes:
-        r.expire(note, 60)
-    return notes
-
-
-def a_later_order_gets_a_whole_day(r: Redis, take_once: Any) -> None:
-    notes = _yesterdays_order(r, take_once)
+    assert all(r.ttl(n) <= 60 for n in notes), "with 60 s left, a repeat restarted the note's TTL"
     take_once(r, MUG, "B2", 1)
-    for note in notes:
-        if r.ttl(note) <= 60:
-            r.delete(note)  # and then a minute
+    for note in [note for note in notes if r.ttl(note) <= 60]:
+        r.delete(note)  # and then a minute
     take_once(r, MUG, "B2", 1)
     assert r.get(MUG) == "3", "order B2 took stock twice: its note expired with yesterday's order's"
 
 
-def a_repeat_does_not_extend_the_note(r: Redis, take_once: Any) -> None:
-    notes = _yesterdays_order(r, take_once)
-    take_once(r, MUG, "A1", 1)
-    assert all(r.ttl(note) <= 60 for note in notes), (
-        "we let time pass until the note had 60 s left, and a repeat of its order restarted the TTL"
-    )
+def each_order_and_key_has_its_own_note(r: Redis, take_once: Answer) -> None:
+    pairs = [(key, "1") for key in (MUG, "shop:stock:jug", NORTH_MUG, f"{NORTH_MUG}s")]
+    for key, order in [*pairs, (NORTH_MUG, "s1"), (NORTH_MUG, "S1")]:
+        r.set(key, 5)
+        take_once(r, key, order, 2)
+        assert r.get(key) == "3", f"order {order} took nothing from {key}, though it was new there"
 
 
-def different_orders_never_share_a_note(r: Redis, take_once: Any) -> None:
-    r.mset({NORTH_MUG: 5, f"{NORTH_MUG}s": 5})
-    for key, order in [(f"{NORTH_MUG}s", "1"), (NORTH_MUG, "s1"), (NORTH_MUG, "S1")]:
-        before = r.get(key)
-        take_once(r, key, order, 1)
-        assert r.get(key) != before, f"order {order} took nothing from {key}, though it was new"
-
-
-def orders(take_once: Any) -> Iterator[Race]:
-    def sale(title: str, opening: int, **ids: str) -> Race:
-        def each_order_takes_one_mug(run: Run) -> None:
-            served = {ids[name] for name, result in run.results.items() if yes(result)}
-            not_oversold(len(served), opening)
-            # Whoever died sends their order again, as a real caller would.
-            served |= {ids[name] for name in run.dead if take_once(run.r, MUG, ids[name], 1)}
-            gone = opening - stock(run)
-            assert gone == len(served), f"orders served: {len(served)}, but mugs taken: {gone}"
-
-        def every_note_expires(run: Run) -> None:
-            for note in set(run.r.scan_iter()) - {MUG}:
-                assert run.r.ttl(note) != -1, f"{note} has no TTL, so it will stay for ever"
-
+def orders(take_once: Answer) -> Races:
+    def sale(title: str, opening: int, ids: dict[str, str], **faults: Any) -> Race:
         def a_refusal_is_true(run: Run) -> None:
             if len(set(ids.values())) <= opening:
-                assert all(map(yes, run.results.values())), "refused, though there was enough"
+                assert winners(run) == [*run.results], "an order was refused, with enough in stock"
 
-        return Race(
-            title,
-            {name: lambda r, id=id: take_once(r, MUG, id, 1) for name, id in ids.items()},
-            {MUG: opening},
-            rules=[every_note_expires, each_order_takes_one_mug, a_refusal_is_true],
-            always=[stock_is_never_negative],
-            # Two copies of one order are slow to explore with crashes, and one copy shows as much.
-            crashes=len(set(ids.values())) == len(ids),
-            lost_replies=len(ids) == 1,
-        )
+        def each_order_takes_one_mug(run: Run) -> None:
+            again = [name for name in run.dead if take_once(run.r, MUG, ids[name], 1)]
+            served, gone = len({ids[name] for name in winners(run) + again}), opening - stock(run)
+            assert gone == served, f"orders served: {served}, but mugs taken: {gone}"
 
-    yield sale("1 order, sent again after a fault", 5, Ana="A1")
-    yield sale("the same order twice at once", 5, Ana="A1", Bo="A1")
-    yield sale("the same order twice, for the last mug", 1, Ana="A1", Bo="A1")
-    yield sale("2 orders, 1 mug", 1, Ana="A1", Bo="B2")
+        def every_note_expires(run: Run) -> None:
+            for key in [key for key in run.r.keys() if run.r.ttl(key) >= 0]:
+                run.r.delete(key)  # a day passes
+            run.r.set(MUG, 1)
+            take_once(run.r, MUG, "A1", 1)
+            assert stock(run) == 0, "a day later the order is still known: its note has no TTL"
+
+        clients = calls(take_once, **{name: (MUG, id, 1) for name, id in ids.items()})
+        rules = [each_order_takes_one_mug, a_refusal_is_true, every_note_expires]
+        always = [stock_is_never_negative]
+        return Race(title, clients, {MUG: opening}, rules, always, may_give_up=True, **faults)
+
+    yield sale("1 order, sent again if it fails", 5, {"Ana": "A1"}, crashes=True, lost_replies=True)
+    yield sale("2 orders, 1 mug", 1, {"Ana": "A1", "Bo": "B2"}, crashes=True)
+    yield sale("2 orders, one of them sent twice, 2 mugs", 2, {"Ana": "A1", "Bo": "A1", "Cy": "B2"})
 
 
-def a_busy_product_is_still_sold(r: Redis, take_once: Any) -> None:
+def a_busy_product_is_still_sold(r: Redis, take_once: Answer) -> None:
     r.set(MUG, 1000)
     taken = under_pressure(lambda: take_once(r, MUG, "A1", 2), lambda: r.decr(MUG), gave_up=True)
-    assert yes(taken), "an order was refused with hundreds of mugs in stock"
+    assert taken, "an order was refused with hundreds of mugs in stock"
 
 
 LESSON = Lesson(
     "16_beyond_one_server",
     "Beyond one server",
-    minutes=50,
+    minutes=45,
     exercises=[
         Exercise(
             "eviction.at_risk",
@@ -259,6 +245,7 @@ LESSON = Lesson(
             why="The first word of a policy chooses the candidates, and any candidate can go. "
             "SCAN finds them without holding up the server, as KEYS would.",
             scenarios=[
+                it_changes_nothing,
                 each_policy_has_its_victims,
                 a_key_in_its_last_moments_is_at_risk,
                 no_key_is_overlooked,
@@ -296,12 +283,10 @@ LESSON = Lesson(
             "change them together. Each product keeps its own slot, so the load is still spread.",
             scenarios=[
                 an_order_takes_stock_once,
-                a_refused_order_may_try_again,
-                notes_share_the_slot_and_last_a_day,
-                one_order_may_take_from_several_keys,
-                a_later_order_gets_a_whole_day,
-                a_repeat_does_not_extend_the_note,
-                different_orders_never_share_a_note,
+                a_refusal_leaves_no_trace,
+                the_note_is_in_the_stock_s_slot,
+                a_note_expires_a_day_after_its_order,
+                each_order_and_key_has_its_own_note,
                 orders,
                 a_busy_product_is_still_sold,
             ],
@@ -322,7 +307,7 @@ LESSON = Lesson(
             "can Redis delete to make room?",
             ["None of them", "The lock and the timer", "The lock, the timer and the stock"],
             "The lock and the timer",
-            "To Redis, a TTL marks a key as disposable. It cannot tell a lock from a cached page.",
+            "To Redis, a key with a TTL is a key that may go. It cannot tell a lock from a cached page.",
         ),
         Question(
             "beyond.failover",
