@@ -38,7 +38,9 @@ def at_risk(r: Redis, policy: str) -> set[str]:
 
 def each_policy_has_its_victims(r: Redis, at_risk: Answer) -> None:
     r.zadd("shop:due", {"order:1": 1})
-    r.pipeline().set(MUG, 5).hset("shop:login", "name", "Ana").expire("shop:login", 1800).execute()
+    r.set(MUG, 5)
+    r.hset("shop:login", "name", "Ana")
+    r.expire("shop:login", 1800)
     for key in ("shop:lock", "blog:shop:1", "shopping:list"):
         r.set(key, "", ex=60)
     expiring = {"shop:lock", "shop:login"}
@@ -52,11 +54,12 @@ def each_policy_has_its_victims(r: Redis, at_risk: Answer) -> None:
 
 
 def it_changes_nothing(r: Redis, at_risk: Answer) -> None:
-    r.pipeline().set(MUG, 5).set("shop:lock", "Ana", ex=60).execute()
-    before = {key: r.pexpiretime(key) for key in r.keys()}
+    r.set(MUG, 5)
+    r.set("shop:lock", "Ana", ex=60)
+    before = {key: r.pexpiretime(key) for key in r.scan_iter()}
     for policy in ("noeviction", "volatile-lru", "allkeys-lru"):
         at_risk(r, policy)
-    assert before == {key: r.pexpiretime(key) for key in r.keys()}, "it changed a key or a TTL"
+    assert before == {key: r.pexpiretime(key) for key in r.scan_iter()}, "it changed a key or a TTL"
 
 
 def a_key_in_its_last_moments_is_at_risk(r: Redis, at_risk: Answer) -> None:
@@ -205,7 +208,7 @@ def orders(take_once: Answer) -> Races:
             assert gone == served, f"orders served: {served}, but mugs taken: {gone}"
 
         def every_note_expires(run: Run) -> None:
-            for key in [key for key in run.r.keys() if run.r.ttl(key) >= 0]:
+            for key in [key for key in run.r.scan_iter() if run.r.ttl(key) >= 0]:
                 run.r.delete(key)  # a day passes
             run.r.set(MUG, 1)
             take_once(run.r, MUG, "A1", 1)
@@ -307,7 +310,7 @@ LESSON = Lesson(
             "can Redis delete to make room?",
             ["None of them", "The lock and the timer", "The lock, the timer and the stock"],
             "The lock and the timer",
-            "To Redis, a key with a TTL is a key that may go. It cannot tell a lock from a cached page.",
+            "To Redis, any key with a TTL may go. It cannot tell a lock from a cached page.",
         ),
         Question(
             "beyond.failover",

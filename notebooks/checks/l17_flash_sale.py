@@ -1,26 +1,41 @@
-"""Lesson 17: the flash sale."""
+"""Lesson 17: the flash sale. The references are the stages of `labsupport.sale.checkout`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial, wraps
 from typing import Any
 from unittest.mock import Mock
 
 import redis
 from redis import Redis
 
-from labsupport.checking import Exercise, Lesson, Question, expect, under_pressure, yes
-from labsupport.race import Race, Run
+from labsupport.checking import (
+    Answer,
+    Exercise,
+    Lesson,
+    Question,
+    Race,
+    Races,
+    Run,
+    calls,
+    crowd,
+    expect,
+    expect_yes,
+    finishes,
+    under_pressure,
+    yes,
+)
 from labsupport.recipes.rate_limit import Decision
 from labsupport.recipes.stock import Stock
 from labsupport.sale import checkout, shop
-from labsupport.sale.shop import BOARD, DAY, HOLD, LEASE, SPENT, TIMERS, WALLET, Order
+from labsupport.sale.shop import BOARD, CLICKS, DAY, HOLD, LEASE, SPENT, TIMERS, WALLET, Order
 
 NOON = 1_732_881_600
 COUPON = "SAVE-1"
-ORDER = Order("1", "ana", [("mug", 2), ("teapot", 1), ("mug", 1)], COUPON)
-OUTBOX = "shop:outbox"
-HANDED_OVER = "shop:handed-to-cancel"
+ORDER = Order("1", "ana", [("mug", 3), ("teapot", 1)], COUPON)
+SECOND = Order("2", "ana", [("mug", 2), ("teapot", 1), ("mug", 1)], COUPON)  # the same, untidily
+Rule = Callable[[Run], None]
+race = partial(Race, may_give_up=True)
 
 
 def open_shop(r: Redis) -> None:
@@ -33,11 +48,8 @@ def one_order_waits(r: Redis) -> None:
     checkout.place(r, ORDER, NOON)
 
 
-def expect_mugs(r: Redis, level: tuple[int, int, int], when: str) -> None:
-    expect(tuple(Stock(r).levels()["mug"]), level, f"mugs (available, held, sold), {when},")
-
-
-def expect_uses(r: Redis, uses: int, when: str) -> None:
+def expect_shelf(r: Redis, mugs: tuple[int, int, int], uses: int, when: str) -> None:
+    expect(tuple(Stock(r).levels()["mug"]), mugs, f"mugs (available, held, sold), {when},")
     expect(int(r.hget(WALLET, COUPON) or 0), uses, f"the uses left on the coupon, {when},")
 
 
@@ -49,184 +61,179 @@ def expect_timer(r: Redis, when: str) -> None:
     )
 
 
-def expect_shop_keys(r: Redis) -> None:
-    for key in r.keys("*"):
-        assert str(key).startswith("shop:"), f"the key {key!r} does not start with shop:"
-    for key in {TIMERS, BOARD, WALLET, SPENT}.intersection(expiring_today(r)):
-        raise AssertionError(f"{key} has a TTL, so every order's entry would go with it")
-
-
-def expiring_today(r: Redis) -> list[Any]:
-    return [key for key in r.keys("*") if 0 <= r.ttl(key) < DAY - 60]
-
-
 def hours_pass(r: Redis) -> None:
-    for key in expiring_today(r):
+    for key in [key for key in r.scan_iter() if 0 <= r.ttl(key) < DAY - 60]:
         r.delete(key)
 
 
-Rule = Callable[[Run], None]
+def is_tidy(*args: Any) -> Callable[[Redis, Answer], None]:
+    def keys_start_with_shop_and_shared_keys_never_expire(r: Redis, stage: Answer) -> None:
+        one_order_waits(r)
+        r.zadd(TIMERS, {"due": NOON})
+        stage(r, *args)
+        for key in r.scan_iter():
+            assert key.startswith("shop:"), f"the key {key!r} does not start with shop:"
+        for key in (TIMERS, BOARD, WALLET, SPENT):
+            assert not 0 <= r.ttl(key) < DAY - 60, f"{key} has a TTL, and all orders share that key"
+
+    return keys_start_with_shop_and_shared_keys_never_expire
 
 
-def with_faults(who: str, call: Any, setup: Any, done: Rule, *at_once: Rule) -> Race:
+def leaves_the_timer(*args: Any) -> Callable[[Redis, Answer], None]:
+    def the_timer_is_left_alone(r: Redis, stage: Answer) -> None:
+        for state, settle in [
+            ("held", Stock.state),
+            ("sold", Stock.confirm),
+            ("released", Stock.release),
+        ]:
+            r.flushdb()
+            one_order_waits(r)
+            settle(Stock(r), ORDER.id)
+            stage(r, *args)
+            expect_timer(r, f"after a call that found it {state}")
+
+    return the_timer_is_left_alone
+
+
+def with_faults(call: Answer, setup: Any, done: Rule, *at_once: Rule) -> Race:
     """One call that may die or lose a reply. Nobody repeats a call that gave an answer."""
 
-    def a_call_that_returns_has_finished_the_job(run: Run) -> None:
+    @wraps(done)
+    def in_the_end(run: Run) -> None:
         if run.dead:
             hours_pass(run.r)
-            run = replace(run, results={who: call(run.r)})
-        done(run)
+        done(Run(run.r, run.names, run.results or {"Ana": call(run.r)}))
 
-    rules = [*at_once, a_call_that_returns_has_finished_the_job]
     title = "one call, which is made again if it dies"
-    return Race(title, {who: call}, setup, rules, crashes=True, lost_replies=True)
+    rules: list[Rule] = [*at_once, in_the_end]
+    return race(title, {"Ana": call}, setup, rules, crashes=True, lost_replies=True)
 
 
 # sale.admit
 
 
-def admitted(result: Any) -> bool:
-    return result.allowed if isinstance(result, Decision) else yes(result)
+def admitted(result: Any) -> Any:
+    return result.allowed if isinstance(result, Decision) else result
 
 
-def each_customer_gets_five_clicks_in_any_minute(r: Redis, admit: Any) -> None:
+def a_click_is_stored_under_shop_for_a_minute(r: Redis, admit: Answer) -> None:
+    admit(r, "ana", NOON)
+    assert (keys := r.keys()), "nothing was stored, so another worker would know of no clicks"
+    assert len(r.keys("shop:*")) == len(keys), "it made a key that does not start with shop:"
+    longest = max(r.pttl(key) for key in keys)
+    assert not 0 <= longest <= 50_000, f"a click is forgotten after {longest} ms, not after 60 s"
+
+
+def each_customer_gets_five_clicks_in_any_minute(r: Redis, admit: Answer) -> None:
     clicks = [(0, True), *[(58, True)] * 4, (58, False), (59, False), (60, True), (61, False)]
     clicks += [(117, False), *[(118, True)] * 4, (118, False), (120, True)]
     start = NOON + DAY // 2 - 60  # a minute to midnight, when every fixed window turns over
     for user in ("ana", "bo"):
         for number, (second, wanted) in enumerate(clicks, 1):
             answer = admitted(admit(r, user, start + second))
-            expect(answer, wanted, f"the answer to {user}'s click {number}, after {second} s,")
+            expect_yes(answer, wanted, f"the answer to {user}'s click {number}, after {second} s,")
 
 
-def its_keys_last_the_minute_but_not_for_ever(r: Redis, admit: Any) -> None:
-    admit(r, "ana", NOON)
-    assert r.keys("*"), "nothing was stored in Redis, so another worker would know of no clicks"
-    expect_shop_keys(r)
-    longest = max(r.ttl(key) for key in r.keys("*"))
-    assert longest == -1 or longest > 50, f"a click is forgotten after only {longest} s"
-
-
-def clickers(admit: Any) -> Iterator[Race]:
-    def one_click_is_left(r: Redis) -> None:
-        for _ in range(shop.CLICKS - 1):
+def clickers(admit: Answer) -> Races:
+    def two_clicks_are_left(r: Redis) -> None:
+        for _ in range(CLICKS - 2):
             admit(r, "ana", NOON)
 
-    def one_of_them_gets_in(run: Run) -> None:
-        expect(sum(map(admitted, run.results.values())), 1, "the number admitted, with room for 1,")
+    def the_limit_is_exact(run: Run) -> None:
+        expect(sum(yes(admitted(a)) for a in run.results.values()), 2, "the number admitted")
 
     def no_key_stays_for_ever(run: Run) -> None:
-        for key in run.r.keys("*"):
-            assert run.r.ttl(key) != -1, f"{key!s} has no TTL, so it will stay for ever"
+        for key in run.r.scan_iter():
+            assert run.r.ttl(key) != -1, f"{key} has no TTL, so it will stay for ever"
 
-    def click(r: Redis) -> Any:
-        return admit(r, "ana", NOON + 1)
+    yield race(
+        "a first click", crowd(1, admit, "ana", NOON), {}, [no_key_stays_for_ever], crashes=True
+    )
+    tabs = calls(admit, **{f"Tab {n}": ("ana", NOON + 1) for n in (1, 2, 3)})
+    yield race("3 clicks, with room for 2", tabs, two_clicks_are_left, [the_limit_is_exact])
 
-    yield Race("a first click", {"Ana": click}, rules=[no_key_stays_for_ever], crashes=True)
-    tabs = {"Tab 1": click, "Tab 2": click}
-    yield Race("2 clicks, with room for 1", tabs, one_click_is_left, [one_of_them_gets_in])
 
+def a_refusal_is_true(r: Redis, admit: Answer) -> None:
+    def with_a_rival(user: str, every: int) -> Any:
+        turns = iter(([True] + [False] * (every - 1)) * (CLICKS - 1))
+        click = partial(admit, r, user, NOON)
+        return under_pressure(click, lambda: next(turns, False) and click(), gave_up=True)
 
-def a_refusal_is_true(r: Redis, admit: Any) -> None:
-    rivals = iter(range(shop.CLICKS - 1))
-
-    def rival() -> None:
-        if next(rivals, None) is not None:
-            admit(r, "ana", NOON)
-
-    answer = under_pressure(lambda: admit(r, "ana", NOON), rival, gave_up=True)
-    assert admitted(answer), "a click was refused, though there were only 4 others"
+    for every in (1, 2, 3, 4):  # so that one of these spoils each try of a retry loop
+        answer = admitted(with_a_rival(f"user {every}", every))
+        assert answer, "a click was refused, though there were only 4 others"
 
 
 # sale.place
 
 
-def an_order_holds_stock_and_coupon_until_its_deadline(r: Redis, place: Any) -> None:
+def an_order_holds_stock_and_coupon_until_its_deadline(r: Redis, place: Answer) -> None:
     open_shop(r)
     r.hset(WALLET, COUPON, 2)
     for when, second in (("after one click", 0), ("after a second click", 30)):
         expect(place(r, ORDER, NOON + second), "held", f"the answer, {when},")
-        expect_mugs(r, (7, 3, 0), when)
-        expect_uses(r, 1, when)
+        expect_shelf(r, (7, 3, 0), 1, when)
         expect_timer(r, when)
     expect(place(r, Order("2", "ana", [("mug", 7)]), NOON), "held", "the answer for the last 7")
-    expect_shop_keys(r)
 
 
-def a_refused_order_takes_nothing(r: Redis, place: Any) -> None:
+def a_refused_order_takes_nothing(r: Redis, place: Answer) -> None:
     open_shop(r)
-    carts: list[tuple[str, list[tuple[str, int]]]] = [
-        ("short", [("mug", 6), ("mug", 6)]),
-        ("short", [("mug", 1), ("egg-cup", 1)]),
-        ("invalid", [("mug", 3), ("mug", -1)]),
-        ("invalid", [("mug", 0)]),
-        ("invalid", []),
-    ]
-    for number, (answer, cart) in enumerate(carts):
-        order = Order(str(number), "ana", cart, COUPON)
-        expect(place(r, order, NOON), answer, f"the answer for {cart}")
-        expect_mugs(r, (10, 0, 0), f"after an order that is {answer}")
-        expect_uses(r, 1, f"after an order that is {answer}")
+    short = [[("mug", 6), ("mug", 6)], [("mug", 1), ("egg-cup", 1)]]
+    for number, cart in enumerate([*short, [("mug", 3), ("mug", -1)], [("mug", 0)], []]):
+        state = "short" if cart in short else "invalid"
+        expect(
+            place(r, Order(str(number), "ana", cart, COUPON), NOON), state, f"the answer for {cart}"
+        )
+        expect_shelf(r, (10, 0, 0), 1, f"after an order that is {state}")
 
 
-def a_late_click_is_told_how_the_order_ended(r: Redis, place: Any) -> None:
+def a_late_click_is_told_how_the_order_ended(r: Redis, place: Answer) -> None:
     open_shop(r)
     place(r, ORDER, NOON)
     checkout.cancel(r, ORDER.id)
     expect(place(r, ORDER, NOON + HOLD), "released", "the answer for a cancelled order")
-    expect_uses(r, 1, "after a click on a cancelled order")
-    place(r, second := ORDER._replace(id="2"), NOON)
-    Stock(r).confirm(second.id)
-    expect(place(r, second, NOON + 5), "sold", "the answer for a paid order")
-    expect_mugs(r, (7, 0, 3), "after one order was cancelled and one paid")
+    expect_shelf(r, (10, 0, 0), 1, "after a click on a cancelled order")
+    place(r, SECOND, NOON)
+    Stock(r).confirm(SECOND.id)
+    expect(place(r, SECOND, NOON + 5), "sold", "the answer for a paid order")
+    expect_shelf(r, (7, 0, 3), 0, "after a click on a paid order")
 
 
-def placers(place: Any) -> Iterator[Race]:
+def placers(place: Answer) -> Races:
     def whatever_is_held_has_a_timer(run: Run) -> None:
         if run.r.zscore(TIMERS, ORDER.id) is None:
-            held = Stock(run.r).state(ORDER.id) == "held"
-            assert not held, "the goods are held with no timer, so nothing would give them back"
-            spent = run.r.hget(SPENT, ORDER.id)
-            assert not spent, "the coupon is spent with no timer, so nothing would give it back"
+            taken = Stock(run.r).state(ORDER.id) == "held" or run.r.hget(SPENT, ORDER.id)
+            assert not taken, "goods or a coupon are taken with no timer to give them back"
 
-    def the_order_is_held_once(run: Run) -> None:
+    def the_order_ends_up_held_once(run: Run) -> None:
         for name, answer in run.results.items():
-            expect(answer, "held", f"{name}'s answer")
-        expect_mugs(run.r, (7, 3, 0), "at the end")
-        expect_uses(run.r, 0, "at the end")
-
-    def click(r: Redis) -> Any:
-        return place(r, ORDER, NOON)
-
-    def a_teapot_is_missing(r: Redis) -> None:
-        Stock(r).receive("opening", [("mug", 10)])
+            expect(answer, "held", f"the answer to {name}")
+        expect_shelf(run.r, (7, 3, 0), 0, "at the end")
 
     def deliver_and_click(r: Redis) -> Any:
-        Stock(r).receive("late", [("teapot", 1)])
-        return click(r)
+        Stock(r).receive("late", [("mug", 10), ("teapot", 1)])
+        return place(r, ORDER, NOON)
 
-    timed = whatever_is_held_has_a_timer
-    yield with_faults("Ana", click, open_shop, the_order_is_held_once, timed)
-    twice = {"Click 1": click, "Click 2": click}
-    yield Race("a double click", twice, open_shop, [timed, the_order_is_held_once])
-    twice = {"Click 1": click, "Click 2": deliver_and_click}
-    yield Race("a double click, as a delivery arrives", twice, a_teapot_is_missing, [timed])
+    clicks = calls(place, **{f"Click {n}": (ORDER, NOON) for n in (1, 2)})
+    timed, held = whatever_is_held_has_a_timer, the_order_ends_up_held_once
+    yield with_faults(clicks["Click 1"], open_shop, held, timed)
+    yield race("a double click", clicks, open_shop, [timed, held])
+    clicks = clicks | {"Click 2": deliver_and_click}
+    yield race("a double click, as a delivery arrives", clicks, rules=[timed])
 
 
 # sale.pay
 
+OUTBOX = "shop:outbox"  # The mail service keeps it in Redis, so that receipts show in a timeline.
 
-def paying(pay: Any, order: Order = ORDER) -> Any:
-    """The mail service keeps its outbox in Redis, so that each receipt shows in a timeline."""
 
-    def call(r: Redis) -> bool:
-        def send_receipt(sent: Order) -> None:
-            assert sent == order, "send_receipt takes the whole order, not a part of it"
-            r.rpush(OUTBOX, f"receipt for {order.id}")
+def bank(pay: Answer, order: Order = ORDER) -> Answer:
+    def send_receipt(r: Redis, sent: Order) -> None:
+        assert sent == order, "send_receipt takes the whole order, not a part of it"
+        r.rpush(OUTBOX, f"receipt for {order.id}")
 
-        return yes(pay(r, order, send_receipt))
-
-    return call
+    return lambda r: pay(r, order, lambda sent: send_receipt(r, sent))
 
 
 def expect_sales(r: Redis, orders: int, when: str) -> None:
@@ -237,205 +244,210 @@ def expect_sales(r: Redis, orders: int, when: str) -> None:
     assert (sent := r.llen(OUTBOX)) <= orders, f"{sent} receipts went out, for {orders} paid"
 
 
-def each_order_is_counted_once_and_gets_one_receipt(r: Redis, pay: Any) -> None:
+def two_orders_wait(r: Redis) -> None:
     one_order_waits(r)
-    checkout.place(r, second := ORDER._replace(id="2"), NOON)
-    calls = [(ORDER, 1, "a payment"), (ORDER, 1, "its repeat"), (second, 2, "a second sale")]
-    for order, orders, what in calls:
-        expect(paying(pay, order)(r), True, f"the answer to {what}")
+    checkout.place(r, SECOND, NOON)
+
+
+def each_order_is_counted_once_and_gets_one_receipt(r: Redis, pay: Answer) -> None:
+    two_orders_wait(r)
+    payments = [(ORDER, 1, "a payment"), (ORDER, 1, "its repeat"), (SECOND, 2, "a second sale")]
+    for order, orders, what in payments:
+        expect_yes(bank(pay, order)(r), True, f"the answer to {what}")
         expect_sales(r, orders, f"after {what}")
         expect(r.llen(OUTBOX), orders, f"the number of receipts, after {what},")
-        expect_timer(r, f"after {what}")
         hours_pass(r)
-    expect_shop_keys(r)
 
 
-def only_a_held_order_can_be_paid(r: Redis, pay: Any) -> None:
+def only_a_held_order_can_be_paid(r: Redis, pay: Answer) -> None:
     one_order_waits(r)
     Stock(r).release(ORDER.id)
-    expect(paying(pay)(r), False, "the answer for a cancelled order")
-    expect_timer(r, "after a refusal")
-    expect(paying(pay, ORDER._replace(id="9"))(r), False, "the answer for an unknown order")
+    expect_yes(bank(pay)(r), False, "the answer for a cancelled order")
+    expect_yes(bank(pay, SECOND)(r), False, "the answer for an unknown order")
     expect_sales(r, 0, "after two refusals")
 
 
-def payers(pay: Any) -> Iterator[Race]:
-    def the_order_is_sold_once(run: Run) -> None:
+def payers(pay: Answer) -> Races:
+    def each_sale_is_counted_once_with_at_most_one_receipt(run: Run) -> None:
         assert all(run.results.values()), "a payment was refused, though the order was waiting"
-        expect_sales(run.r, 1, "at the end")
+        expect_sales(run.r, 2 if "Order 2" in run.names else 1, "at the end")
 
-    def a_receipt_is_sent(run: Run) -> None:
-        expect(run.r.llen(OUTBOX), 1, "the number of receipts, when nothing went wrong,")
+    def with_no_fault_every_receipt_is_sent(run: Run) -> None:
+        expect(run.r.llen(OUTBOX), 2, "the number of receipts")
 
     def it_is_paid_or_cancelled_but_not_both(run: Run) -> None:
-        paid, cancelled = run.results["Bank"], run.results["Sweeper"]
+        paid, cancelled = yes(run.results["Bank"]), run.results["Sweeper"]
         assert not (paid and cancelled), "the order was both paid and cancelled"
         assert paid or cancelled, "the order was sold, but the bank was told no"
         expect_sales(run.r, int(paid), "at the end")
 
-    bank = paying(pay)
-    yield with_faults("Bank", bank, one_order_waits, the_order_is_sold_once)
-    rules = [the_order_is_sold_once, a_receipt_is_sent]
-    yield Race("the bank calls twice", {"Call 1": bank, "Call 2": bank}, one_order_waits, rules)
-    rivals = {"Bank": bank, "Sweeper": lambda r: checkout.cancel(r, ORDER.id)}
-    rules = [it_is_paid_or_cancelled_but_not_both]
-    yield Race("a payment at the deadline", rivals, one_order_waits, rules)
+    once = each_sale_is_counted_once_with_at_most_one_receipt
+    yield with_faults(bank(pay), one_order_waits, once)
+    rivals = {"Bank": bank(pay), "Sweeper": lambda r: checkout.cancel(r, ORDER.id)}
+    yield race(
+        "a payment at the deadline", rivals, one_order_waits, [it_is_paid_or_cancelled_but_not_both]
+    )
+    other = bank(pay, ORDER._replace(id=SECOND.id))
+    rivals = {"Order 1": bank(pay), "Its repeat": bank(pay), "Order 2": other}
+    yield race(
+        "3 calls from the bank",
+        rivals,
+        two_orders_wait,
+        [once, with_no_fault_every_receipt_is_sent],
+    )
 
 
 # sale.sweep
 
+CANCELLED = "shop:given-to-cancel"
+
 
 def note_order(r: Redis, order_id: str) -> bool:
     """Stands in for `cancel`."""
-    r.rpush(HANDED_OVER, order_id)
+    r.rpush(CANCELLED, order_id)
     return order_id != "paid"
 
 
-def handed_over(r: Redis) -> list[Any]:
-    return sorted(r.lrange(HANDED_OVER, 0, -1))
+def cancelled(r: Redis) -> list[Any]:
+    return sorted(r.lrange(CANCELLED, 0, -1))
 
 
-def due_orders_are_cancelled_and_the_rest_wait(r: Redis, sweep: Any) -> None:
+def due_orders_are_cancelled_and_the_rest_wait(r: Redis, sweep: Answer) -> None:
     sweep(r, NOON, note_order)
     later = {"next": NOON + 1, "soon": NOON + LEASE}
     r.zadd(TIMERS, {"old": NOON - DAY, "paid": NOON - 1, "due": NOON, **later})
     sweep(r, NOON, note_order)
-    expect(handed_over(r), ["due", "old", "paid"], "the orders given to cancel")
-    for order_id, deadline in later.items():
-        assert r.zscore(TIMERS, order_id) == deadline, "a timer not yet due was moved or removed"
+    expect(cancelled(r), ["due", "old", "paid"], "the orders given to cancel")
+    assert r.zmscore(TIMERS, [*later]) == [*later.values()], (
+        "a timer not yet due was moved or removed"
+    )
     left = r.zrange(TIMERS, 0, -1)
     assert {*left} != {*later, "paid"}, "a timer was left behind because cancel returned False"
     expect(left, [*later], "the list of timers left")
-    expect_shop_keys(r)
 
 
-def one_sweep_can_do_a_hundred(r: Redis, sweep: Any) -> None:
+def one_sweep_can_do_a_hundred(r: Redis, sweep: Answer) -> None:
     r.zadd(TIMERS, {str(number): NOON for number in range(100)})
     sweep(r, NOON, lambda r, order_id: True)
     expect(r.zcard(TIMERS), 0, "the number of timers left, of 100 that were due,")
 
 
-def a_failed_cancellation_is_tried_again(r: Redis, sweep: Any) -> None:
+def a_failed_cancellation_is_tried_again(r: Redis, sweep: Answer) -> None:
     for error in (TimeoutError, redis.ConnectionError, redis.TimeoutError, KeyError, ValueError):
         r.flushdb()
         r.zadd(TIMERS, {"1": NOON})
         with suppress(error):
             sweep(r, NOON, Mock(side_effect=error))
         sweep(r, NOON + LEASE, note_order)
-        assert handed_over(r), (
-            f"cancel raised {error.__name__}, and {LEASE} s later it was not called again"
+        assert cancelled(r), (
+            f"cancel raised {error.__name__}, and was not called again {LEASE} s later"
         )
 
 
-def a_slow_sweeper_keeps_its_order_for_the_lease(r: Redis, sweep: Any) -> None:
-    def slow(r: Redis, order_id: str) -> bool:
-        sweep(r, NOON + LEASE - 1, note_order)
-        return True
-
+def a_slow_sweeper_keeps_its_order_for_the_lease(r: Redis, sweep: Answer) -> None:
     r.zadd(TIMERS, {"1": NOON})
-    sweep(r, NOON, slow)
-    assert not handed_over(r), f"a second sweeper took the same order after only {LEASE - 1} s"
+    sweep(r, NOON, lambda *_: finishes(lambda: sweep(r, NOON + LEASE - 1, note_order)))
+    assert not cancelled(r), f"a second sweeper took the same order after only {LEASE - 1} s"
 
 
-def sweepers(sweep: Any) -> Iterator[Race]:
-    def due(*order_ids: str) -> Any:
+def sweepers(sweep: Answer) -> Races:
+    def due(*order_ids: str) -> Answer:
         return lambda r: r.zadd(TIMERS, dict.fromkeys(order_ids, NOON))
 
     def no_order_is_lost(run: Run) -> None:
         hours_pass(run.r)
         sweep(run.r, NOON + LEASE, note_order)
-        for order_id in {"1", "2"} - set(handed_over(run.r)):
-            raise AssertionError(f"order {order_id} was not cancelled, even {LEASE} s later")
+        for order_id in ("1", "2"):
+            assert order_id in cancelled(run.r), (
+                f"order {order_id} was not cancelled, even {LEASE} s later"
+            )
         expect(run.r.zcard(TIMERS), 0, "the number of timers left")
 
     def each_order_goes_to_one_sweeper(run: Run) -> None:
-        expect(handed_over(run.r), ["1"], "the orders given to cancel")
+        expect(cancelled(run.r), ["1"], "the orders given to cancel")
 
-    def work(r: Redis) -> None:
-        sweep(r, NOON, note_order)
-
-    yield Race("one sweeper", {"Ana": work}, due("1", "2"), [no_order_is_lost], crashes=True)
-    yield Race("2 sweepers", {"Ana": work, "Bo": work}, due("1"), [each_order_goes_to_one_sweeper])
+    alone = crowd(1, sweep, NOON, note_order)
+    yield race("one sweeper", alone, due("1", "2"), [no_order_is_lost], crashes=True)
+    rivals = crowd(2, sweep, NOON, note_order)
+    rivals["New order"] = lambda r: r.zadd(TIMERS, {"2": NOON + HOLD})
+    yield race("2 sweepers and a new order", rivals, due("1"), [each_order_goes_to_one_sweeper])
 
 
 # sale.cancel
 
 
-def goods_and_coupon_go_back_once(r: Redis, cancel: Any) -> None:
+def goods_and_coupon_go_back_once(r: Redis, cancel: Answer) -> None:
     one_order_waits(r)
     r.hincrby(WALLET, COUPON, 4)
     for when in ("after cancelling", "after cancelling twice"):
-        expect(yes(cancel(r, ORDER.id)), True, f"the answer, {when},")
-        expect_mugs(r, (10, 0, 0), when)
-        expect_uses(r, 5, f"from 4 and {when}")
-        expect_timer(r, when)
-    expect_shop_keys(r)
-
-
-def a_returned_coupon_can_be_spent_again(r: Redis, cancel: Any) -> None:
-    one_order_waits(r)
-    cancel(r, ORDER.id)
-    checkout.place(r, ORDER._replace(id="2"), NOON)
+        expect_yes(cancel(r, ORDER.id), True, f"the answer, {when},")
+        expect_shelf(r, (10, 0, 0), 5, when)
+    checkout.place(r, SECOND, NOON)
     hours_pass(r)
     cancel(r, ORDER.id)
-    expect_uses(r, 0, "when order 2 has it and order 1 is cancelled again")
-    cancel(r, "2")
-    expect_uses(r, 1, "when order 2 is cancelled too")
+    expect_shelf(r, (7, 3, 0), 4, "when order 2 has the coupon and order 1 is cancelled again")
+    cancel(r, SECOND.id)
+    expect_shelf(r, (10, 0, 0), 5, "when order 2 is cancelled too")
 
 
-def an_order_may_have_no_coupon_or_no_goods(r: Redis, cancel: Any) -> None:
+def an_order_may_have_no_coupon_or_no_goods(r: Redis, cancel: Answer) -> None:
     open_shop(r)
     checkout.place(r, Order("2", "bo", [("mug", 1)]), NOON)
     for order_id, what in (("2", "an order with no coupon"), ("9", "an unknown order")):
         for _ in range(2):
-            expect(yes(cancel(r, order_id)), True, f"the answer for {what}")
+            expect_yes(cancel(r, order_id), True, f"the answer for {what}")
         expect(r.hgetall(WALLET), {COUPON: "1"}, f"the wallet, after cancelling {what},")
-        expect_mugs(r, (10, 0, 0), f"after cancelling {what}")
+        expect_shelf(r, (10, 0, 0), 1, f"after cancelling {what}")
 
 
-def cancellers(cancel: Any) -> Iterator[Race]:
-    def it_all_went_back_once(run: Run) -> None:
-        assert yes(run.results["Ana"]), "the answer was False for an unpaid order"
-        expect_mugs(run.r, (10, 0, 0), "at the end")
-        expect_uses(run.r, 1, "at the end")
+def another_order_spends(r: Redis) -> None:
+    with r.pipeline() as pipe:
+        pipe.hincrby(WALLET, "SAVE-2", -1)
+        pipe.hset(SPENT, "2", "SAVE-2")
+        pipe.execute()
 
-    def the_coupon_follows_the_goods(run: Run) -> None:
+
+def cancellers(cancel: Answer) -> Races:
+    def it_all_goes_back_once(run: Run) -> None:
+        expect_yes(run.results["Ana"], True, "the answer for an unpaid order")
+        expect_shelf(run.r, (10, 0, 0), 1, "at the end")
+
+    def the_coupon_and_its_field_follow_the_goods(run: Run) -> None:
         paid = run.results["Bank"]
-        ended = "was paid" if paid else "was cancelled"
-        expect(yes(run.results["Ana"]), not paid, f"the answer, for an order that {ended},")
-        expect_uses(run.r, int(not paid), f"for an order that {ended}")
-        field = run.r.hget(SPENT, ORDER.id)
-        expect(field, COUPON if paid else "", f"the field in SPENT of an order that {ended}")
-
-    def work(r: Redis) -> Any:
-        return cancel(r, ORDER.id)
+        when = f"for an order that was {'paid' if paid else 'cancelled'}"
+        expect_yes(run.results["Ana"], not paid, f"the answer {when}")
+        expect_shelf(run.r, (7, 0, 3) if paid else (10, 0, 0), 0 if paid else 1, when)
+        expect(run.r.hget(SPENT, ORDER.id), COUPON if paid else "", f"the field in SPENT {when}")
 
     def goods_are_held(r: Redis) -> None:
         open_shop(r)
         Stock(r).reserve(ORDER.id, ORDER.cart)
 
-    yield with_faults("Ana", work, one_order_waits, it_all_went_back_once)
-    yield Race("2 sweepers", {"Ana": work, "Bo": work}, one_order_waits, [it_all_went_back_once])
-    rivals = {"Ana": work, "Bank": lambda r: Stock(r).confirm(ORDER.id)}
-    yield Race("a payment at the deadline", rivals, one_order_waits, [the_coupon_follows_the_goods])
-    rivals = {"Ana": work, "Slow click": lambda r: shop.spend_coupon(r, ORDER)}
-    yield Race("a coupon spent at the deadline", rivals, goods_are_held, [it_all_went_back_once])
+    ana, once = crowd(1, cancel, ORDER.id), it_all_goes_back_once
+    yield with_faults(ana["Ana"], one_order_waits, once)
+    rivals = ana | {"Bank": lambda r: Stock(r).confirm(ORDER.id)}
+    yield race(
+        "a payment at the deadline",
+        rivals,
+        one_order_waits,
+        [the_coupon_and_its_field_follow_the_goods],
+    )
+    rivals = ana | {"Slow click": lambda r: shop.spend_coupon(r, ORDER)}
+    yield race("a coupon spent at the deadline", rivals, goods_are_held, [once])
+    rivals = crowd(2, cancel, ORDER.id) | {"New order": another_order_spends}
+    yield race("2 sweepers and a new order", rivals, one_order_waits, [once])
 
 
-def a_busy_wallet_still_gets_its_coupon(r: Redis, cancel: Any) -> None:
-    def other_orders() -> None:
-        r.hincrby(WALLET, "SAVE-2", 1)
-        r.hset(SPENT, "2", "SAVE-2")
-
+def a_busy_wallet_still_gets_its_coupon(r: Redis, cancel: Answer) -> None:
     one_order_waits(r)
-    if under_pressure(lambda: cancel(r, ORDER.id), other_orders, ...) is not ...:
-        expect_uses(r, 1, "after cancelling while other orders came in")
+    if under_pressure(lambda: cancel(r, ORDER.id), lambda: another_order_spends(r), ...) is not ...:
+        expect_shelf(r, (10, 0, 0), 1, "after cancelling while other orders came in")
 
 
 LESSON = Lesson(
     "17_flash_sale",
     "The flash sale",
-    minutes=50,
+    minutes=45,
     exercises=[
         Exercise(
             "sale.admit",
@@ -451,7 +463,7 @@ LESSON = Lesson(
             "clicks cannot both take the last place, and no crash leaves a key for ever.",
             scenarios=[
                 each_customer_gets_five_clicks_in_any_minute,
-                its_keys_last_the_minute_but_not_for_ever,
+                a_click_is_stored_under_shop_for_a_minute,
                 clickers,
                 a_refusal_is_true,
             ],
@@ -475,6 +487,7 @@ LESSON = Lesson(
                 an_order_holds_stock_and_coupon_until_its_deadline,
                 a_refused_order_takes_nothing,
                 a_late_click_is_told_how_the_order_ended,
+                is_tidy(SECOND, NOON),
                 placers,
             ],
         ),
@@ -495,6 +508,8 @@ LESSON = Lesson(
             scenarios=[
                 each_order_is_counted_once_and_gets_one_receipt,
                 only_a_held_order_can_be_paid,
+                leaves_the_timer(ORDER, lambda order: None),
+                is_tidy(ORDER, lambda order: None),
                 payers,
             ],
         ),
@@ -510,10 +525,11 @@ LESSON = Lesson(
                 "`cancel(r, order_id)`, and only then ZREM the id.",
             ],
             why="A timer is removed only after its order has been dealt with, so none is lost. "
-            "The price is that `cancel` may be called twice, which the next stage must bear.",
+            "The price is that `cancel` may be called twice, so it must be safe to repeat.",
             scenarios=[
                 due_orders_are_cancelled_and_the_rest_wait,
                 one_sweep_can_do_a_hundred,
+                is_tidy(NOON, note_order),
                 sweepers,
                 a_failed_cancellation_is_tried_again,
                 a_slow_sweeper_keeps_its_order_for_the_lease,
@@ -536,8 +552,9 @@ LESSON = Lesson(
             "field also stops a delayed `spend_coupon`.",
             scenarios=[
                 goods_and_coupon_go_back_once,
-                a_returned_coupon_can_be_spent_again,
                 an_order_may_have_no_coupon_or_no_goods,
+                leaves_the_timer(ORDER.id),
+                is_tidy(ORDER.id),
                 cancellers,
                 a_busy_wallet_still_gets_its_coupon,
             ],
