@@ -20,7 +20,7 @@ FILL = """
 for _, product in ipairs({'mug', 'teapot', 'spoon'}) do
   redis.call('SET', 'shop:stock:' .. product, 5)
 end
-for n = 1, 1000 do redis.call('SET', 'shop:login:' .. n, 'customer ' .. n, 'EX', 86400) end
+for n = 1, 100 do redis.call('SET', 'shop:login:' .. n, 'customer ' .. n, 'EX', 86400) end
 local cart = string.rep('mug ', 100)
 for n = 1, 20000 do redis.call('SET', 'shop:cart:' .. n, cart) end
 for thousand = 0, 199 do
