@@ -17,13 +17,11 @@ from labsupport.backends.private import free_port
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 OFFLINE = [
-    "--LabApp.news_url=None",
     "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
 ]
 SETTINGS = {
     "notebook-extension/tracker": '{"windowingMode": "none"}',  # keep every cell in the page
-    "apputils-extension/notification": '{"fetchNews": "false"}',
 }
 
 
@@ -35,7 +33,7 @@ def _answers(port):
 
 
 @contextmanager
-def serving(home, labsupport=(sys.executable, "-m", "labsupport")):
+def serving(home, labsupport=(sys.executable, "-m", "labsupport"), options=()):
     """Run `labsupport start`, and give the server's address and token."""
     for name, text in SETTINGS.items():
         file = home / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
@@ -44,7 +42,7 @@ def serving(home, labsupport=(sys.executable, "-m", "labsupport")):
     port, token = free_port(), secrets.token_hex()
     env = os.environ | {"JUPYTER_TOKEN": token, "JUPYTER_CONFIG_DIR": str(home / "config")}
     env |= {"JUPYTER_RUNTIME_DIR": str(home / "runtime")}
-    command = [*labsupport, "start", home / "my-course", "--no-browser", *OFFLINE]
+    command = [*labsupport, "start", home / "my-course", "--no-browser", *OFFLINE, *options]
     command += ["--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0"]
     with (home / "jupyter.log").open("w") as log:
         server = subprocess.Popen(command, env=env, stdout=log, stderr=log)
@@ -60,9 +58,9 @@ def serving(home, labsupport=(sys.executable, "-m", "labsupport")):
 
 
 @contextmanager
-def jupyterlab(home, height=1000):
+def jupyterlab(home, height=1000, options=()):
     """Give a page that has been sent where a learner's browser is, and the server's address."""
-    with serving(home) as (address, token), sync_playwright() as playwright:
+    with serving(home, options=options) as (address, token), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
         page = browser.new_page(viewport={"width": 1280, "height": height})
         page.set_default_timeout(90_000)
@@ -76,9 +74,13 @@ def choose_from_menu(page, *labels):
         page.locator(".lm-Menu-itemLabel").get_by_text(label, exact=True).click()
 
 
+def wait_for_kernel(page):
+    page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
+
+
 def run_all(page):
     notebook = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
-    page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
+    wait_for_kernel(page)
     choose_from_menu(page, "Run", "Run All Cells")
     prompt = notebook.locator(".jp-CodeCell .jp-InputPrompt").last
     prompt.filter(has_text=re.compile(r"\[\d+\]")).wait_for()

@@ -182,8 +182,8 @@ class Positions:
         def job() -> None:
             try:
                 call(study.race.clients[name], study.client, returned)
-            except (redis.ConnectionError, redis.WatchError):
-                if not process.lost_a_reply:
+            except (redis.ConnectionError, redis.WatchError) as error:
+                if not process.lost_a_reply or isinstance(error, tuple(study.race.allow)):
                     raise
                 call(study.race.clients[name], study.client, returned)
 
@@ -322,7 +322,6 @@ class Positions:
             if streak >= length and not position.round:
                 position.round = (*reversed(earlier[: length - 1]), position)
                 position.tries = streak // length + 1
-                self.study.notes.waits = True
             if streak >= length and self._is_back(position, earlier[:length]):
                 for member in earlier[:length]:
                     member.looping = True
