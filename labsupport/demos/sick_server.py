@@ -23,11 +23,11 @@ end
 for n = 1, 100 do redis.call('SET', 'shop:login:' .. n, 'customer ' .. n, 'EX', 86400) end
 local cart = string.rep('mug ', 100)
 for n = 1, 20000 do redis.call('SET', 'shop:cart:' .. n, cart) end
-for thousand = 0, 199 do
-  local visitors = {}
-  for n = 1, 1000 do visitors[n] = 'visitor-' .. (thousand * 1000 + n) end
-  redis.call('SADD', 'shop:visitors', unpack(visitors))
-end
+"""
+ADD_VISITORS = """
+local visitors = {}
+for n = 1, 5000 do visitors[n] = 'visitor-' .. (ARGV[1] + n) end
+redis.call('SADD', 'shop:visitors', unpack(visitors))
 """
 MAKE_CERTIFICATE = (
     "openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=redis"
@@ -50,11 +50,13 @@ class SickShop:
         self.server = lab.launch(SETTINGS, "sick")
         with self.server.client() as r:
             r.eval(FILL, 0)
+            for so_far in range(0, 200_000, 5000):
+                r.eval(ADD_VISITORS, 0, so_far)
             memory: Any = r.info("memory")
             counted = memory["used_memory"] - memory["mem_not_counted_for_evict"]
+            self._connect_programs()  # first, as a full Redis 8 refuses SUBSCRIBE
             # Well below what it holds, so that it stays full when its buffers shrink.
             r.config_set("maxmemory", f"{counted // 2**20 - 1}mb")
-            self._connect_programs()
             r.slowlog_reset()
         with self.server.client(client_name="admin-page") as admin:
             for _ in range(3):
