@@ -18,6 +18,7 @@ from labsupport.race import Race
 from labsupport.race.blame import their_line
 from labsupport.race.model import Move, Step
 from labsupport.recipes import cache, lock
+from tests.race.shop import LOCK, SEAT
 
 KEY = "shop:n"
 
@@ -250,3 +251,29 @@ def test_a_generated_constructor_is_not_taken_for_the_learners_code(made):
         sys.setprofile(None)
     assert any("in learner" in line for line in lines)
     assert all("in learner" in line or "in test_" in line for line in lines), lines
+
+
+NAMES = [f"member {number}" for number in range(600)]
+FILLS = {
+    "set": lambda pipe: pipe.sadd(SEAT, *NAMES),
+    "hash": lambda pipe: pipe.hset(SEAT, mapping=dict.fromkeys(NAMES, 1)),
+    "shrunk set": lambda pipe: pipe.sadd(SEAT, 1, 2, *NAMES).srem(SEAT, *NAMES),
+    "shrunk hash": lambda pipe: FILLS["hash"](pipe).hdel(SEAT, *NAMES[3:]),
+    "shrunk zset": lambda pipe: pipe.zadd(SEAT, dict.fromkeys(NAMES, 1)).zrem(SEAT, *NAMES[3:]),
+    "shrunk list": lambda pipe: pipe.rpush(SEAT, *NAMES * 4).ltrim(SEAT, 590, 610),
+}
+
+
+@pytest.mark.parametrize("fill", FILLS)
+def test_a_read_of_a_collection_aborts_no_transaction_and_a_write_does(lab, fill):
+    def look(r):
+        with r.pipeline() as pipe:
+            pipe.watch(SEAT)
+            pipe.exists(SEAT), pipe.type(SEAT)
+            pipe.multi()
+            return pipe.set(LOCK, 1).execute()
+
+    options = {"setup": lambda r: FILLS[fill](r.pipeline()).expire(SEAT, 99).execute()}
+    options["rules"] = [lambda run: run.r.exists(LOCK) == 1]
+    assert (verdict := lab.race([look, lambda r: r.type(SEAT)], **options).judge()), verdict.message
+    assert "WatchError" in lab.race([look, lambda r: r.delete(SEAT)], **options).judge().message

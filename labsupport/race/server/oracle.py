@@ -31,6 +31,8 @@ return found
 BY_CHANCE = re.compile(rb"\b(SPOP|[SZ]RANDMEMBER|HRANDFIELD|RANDOMKEY|math\.random)\b", re.I)
 IDLE_TIMES = re.compile(rb"\b(XAUTOCLAIM|XCLAIM|XPENDING|XINFO)\b", re.I)
 FLAGS = b"notify-keyspace-events"
+# The DUMP of a large collection changes as it is restored. Its first byte says if it is one.
+LOOSE = {b"set": b"", b"hash": b"\x04", b"zset": b"\x05"}
 MOST_OUTCOMES = 12  # of one command that depends on chance
 SAMPLES = 25  # for each outcome so far, before we take it that there is no other
 Subscriptions = tuple[tuple[int, frozenset[Command]], ...]  # each subscriber's protocol and topics
@@ -43,6 +45,7 @@ class Value:
     dump: bytes
     contents: str = ""  # of a stream
     pending: tuple[streams.Pending, ...] = ()
+    members: tuple[object, ...] = ()  # of a collection whose dump is loose
 
 
 class Question(NamedTuple):
@@ -73,6 +76,7 @@ class Oracle:
         self.wire, self._spend = wire, spend
         self.effects, self.touches = cache(self._effects), cache(self._touches)
         self._values: dict[object, Value] = {}
+        self._members: dict[bytes, tuple[object, ...]] = {}  # by dump
         self._replies: dict[str, Replies] = {}
         self._loaded: dict[
             int, dict[bytes, Value | None]
@@ -203,9 +207,28 @@ class Oracle:
                     self.wire, question.db, key, pending, question.now, began
                 )
                 value = Value(dump, *identity)
+            elif kind in LOOSE:
+                value = self._collection(question.db, key, kind, dump, before.get(key, value))
+                identity = value.members or value.dump
             value = self._values.setdefault(identity, value)
             self._loaded[question.db][key] = value if deadline < 0 else None
             yield key, value, -1 if deadline < 0 else max(deadline - began, 1)
+
+    def _collection(self, db: int, key: bytes, kind: bytes, dump: bytes, before: Value) -> Value:
+        """So that to read one, which may reorder or compact it, does not look like a write."""
+        is_loose = dump.startswith(LOOSE[kind])
+        if not (is_loose or before.members):
+            return Value(dump)
+        if dump not in self._members:
+            listing = {b"set": (b"SMEMBERS", key), b"hash": (b"HGETALL", key)}
+            (found,) = self.wire.ask(
+                [listing.get(kind, (b"ZRANGE", key, 0, -1, b"WITHSCORES"))], db
+            )
+            items = found if kind == b"set" else zip(found[::2], found[1::2], strict=True)
+            self._members[dump] = kind, frozenset(items)
+        if (members := self._members[dump]) == before.members:
+            return before
+        return Value(dump, members=members if is_loose else ())
 
     def _subscribe(self, wanted: Subscriptions) -> None:
         if wanted != self._subscribers[0]:
