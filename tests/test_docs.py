@@ -56,6 +56,14 @@ def test_the_readme_and_the_class_plans_agree_with_the_lessons():
         assert sum(minutes[number] for number in numbers.split(", ")) == int(hours) * 60 + int(rest)
 
 
+def test_each_term_of_the_glossary_is_in_its_lesson():
+    glossary = (ROOT / "docs/glossary.md").read_text(encoding="utf-8")
+    assert (rows := re.findall(r"(?m)^\| (.+?) \|.*\]\(\.\./(\S+)\) \| \S.* \|$", glossary))
+    for term, lesson in rows:
+        prose = " ".join(c.source for c in read(ROOT / lesson).cells if c.cell_type == "markdown")
+        assert term.lower() in prose.lower(), (term, lesson)
+
+
 @pytest.mark.slow
 def test_check_your_own_code(tmp_path, backend):
     (tmp_path / "test_it.py").write_text("\n".join(blocks("check-your-own-code.md", "python")))

@@ -16,26 +16,26 @@ jobs:
     if: github.event_name != 'schedule'
     runs-on: ubuntu-latest
     container: python:${{ matrix.python }}-bookworm  # Debian, for its redis-server and chromium
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         python: ["3.11", "3.12", "3.13"]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: bash .ci/run
 
   macos-and-windows:
     if: github.event_name != 'schedule'
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         os: [macos-latest, windows-latest]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - if: runner.os == 'macOS'  # Windows has no redis-server, and tests on fakeredis
@@ -47,10 +47,10 @@ jobs:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
     container: python:3-bookworm
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - run: apt-get update && apt-get install -y redis-server chromium
+      - uses: actions/checkout@v6
+      - run: apt-get update && apt-get install -y redis-server chromium node-configurable-http-proxy
       - run: pip install --upgrade --upgrade-strategy eager -e ".[test]"
       - run: pytest -n auto
         env:
