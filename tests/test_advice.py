@@ -15,6 +15,9 @@ def test_a_cell_that_needs_those_above_says_so_and_a_learners_own_mistake_does_n
         assert "SyntaxError" in (said := k.shown_by(check)) and "reset" not in said
         assert k.shown_by(uses_buy).count("labsupport reset 04") == 1
         assert "older release" in k.shown_by("from labsupport.exercises.l05 import INHERITED_CONF")
+        k.run("from labsupport.recipes import stock; resending = lab.flaky_client")
+        old = "stock.reserve(resending(loses_reply_to='EVAL'), [('shop:mug', 3)])"
+        assert "older release" in k.shown_by(old)
         assert "`local`" in k.shown_by("r.eval('left = 1', 0)")
         silent = "S = \"if redis.call('EXISTS', KEYS[1]) then return 1 end\""
         assert "0 is true" in k.shown_by(silent)

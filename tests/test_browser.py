@@ -42,19 +42,19 @@ def test_a_cell_run_too_soon_gets_advice_and_a_slow_check_a_progress_bar(tmp_pat
         slow = "lab.exercise('stock.take').check(lambda r, key, n: select.select([], [], [], 60))"
         cell.fill(f"import select; {START}\n{slow}")
         page.keyboard.press("Control+Enter")
+        page.wait_for_function("text => document.body.innerText.includes(text)", arg=SLOW)
         expect(page.locator(".jp-Notebook")).to_contain_text("No verdict")
-        expect(bar := page.get_by_text(SLOW)).to_be_attached()
-        expect(bar).to_be_hidden()
+        expect(page.get_by_text(SLOW)).to_be_hidden()
 
 
 def test_a_prediction_blurs_its_answer_until_it_is_made(tmp_path):
     with jupyterlab(tmp_path) as (page, address):
         page.goto(f"{address}/lab/workspaces/bitmaps/tree/10_bitmaps.ipynb")
         wait_for_kernel(page)
-        spoiler = page.locator(".jp-InputArea-editor", has_text="== (2, 0)")
+        spoiler = page.locator(".jp-InputArea-editor", has_text="r.bitcount(ANA, 60, 90)}")
         spoiler.click()
         choose_from_menu(page, "Run", "Run All Above Selected Cell")
-        page.get_by_text("What does BITCOUNT key 0 30 reply?").click()
+        page.get_by_text("What does BITCOUNT key 0 30 reply?").first.click()
         expect(spoiler).to_have_css("filter", "blur(5px)")
         page.locator("button.widget-button", has_text="1").click()
         expect(spoiler).to_have_css("filter", "none")

@@ -56,4 +56,5 @@ def test_a_failure_shows_its_timeline_and_its_moves_replay_it(backend, tmp_path)
 def test_a_run_that_does_not_use_it_does_not_import_redis(tmp_path):
     loaded = "sys.modules.keys() & {'labsupport', 'redis'}"
     source = f"import sys\ndef test_it(): assert {loaded} == {{'labsupport'}}"
-    assert "1 passed" in run_pytest(tmp_path, source)
+    # frontrun, which the benchmarks install, has a plugin that imports redis.
+    assert "1 passed" in run_pytest(tmp_path, source, "-p", "no:frontrun")

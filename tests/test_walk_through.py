@@ -9,10 +9,9 @@ import pytest
 
 from labsupport.backends import find_binary
 from labsupport.backends.private import free_port
-from labsupport.classroom.cells import read
-from labsupport.classroom.workbook import find_lesson
+from labsupport.classroom.cells import notebooks_in, read
 
-PROSE = "\n".join(c.source for c in read(find_lesson("01")).cells if c.cell_type == "markdown")
+PROSE = "\n".join(c.source for c in read(notebooks_in()[1]).cells if c.cell_type == "markdown")
 [START] = re.findall(r"(?s)```sh\n(.*?)```", PROSE)
 [SESSION] = re.findall(r"(?s)```text\n(.*?)```", PROSE)
 [PORT] = re.findall(r"(?m)^port (\d+)$", START)

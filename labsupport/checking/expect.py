@@ -56,7 +56,8 @@ def expect_ttl(r: redis.Redis, key: str, seconds: float, at_least: float | None 
     assert left != -1, f"{key} has no TTL, so it will stay for ever"
     if at_least is None:
         ends: Any = r.pexpiretime(key)
-        rounding = 1 if ends % 1000 == 0 else 0.01  # EXPIREAT counts in whole seconds
+        # EXPIREAT counts in whole seconds. On Windows, each of two clocks may be 16 ms behind.
+        rounding = 1.04 if ends % 1000 == 0 else 0.04
         at_least = seconds - elapsed() - rounding
     shown = duration(math.ceil(left / 1000) * 1000 if left > 999 else math.ceil(left / 10) * 10)
     assert at_least <= left / 1000 <= seconds, (

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import redis
+
 from labsupport.checking import lua
 from labsupport.checking.course import Course
 from labsupport.display.card import boxed, sentence, shell, show
@@ -52,6 +54,9 @@ def _about_an_error(error: BaseException, source: str) -> list[str]:
     if name == "labsupport.exercises":
         by_hand = '`INHERITED_CONF = (lab.data / "inherited.conf").read_text()`'
         way = f"Run {command('update')} in a terminal, or replace the import with {by_hand}."
+        return ["This cell is from an older release.", way]
+    if "stock.reserve(resending(" in source and isinstance(error, redis.ConnectionError):
+        way = f"`stock.reserve` no longer takes stock twice. Run {command('update')} in a terminal."
         return ["This cell is from an older release.", way]
     if NO_LAB.search(str(error)):
         return ["This kernel is new, and this cell needs the ones above it.", RUN_ABOVE]

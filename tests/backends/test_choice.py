@@ -46,7 +46,7 @@ def test_two_settings_that_disagree_are_refused(monkeypatch):
 
 @pytest.mark.parametrize("command", ["INFO", "PFCOUNT shop:a", "CONFIG GET save", "HTTL shop:a"])
 def test_fakeredis_does_not_answer_where_it_differs(empty_path, command):
-    with labsupport.start() as lab, pytest.raises(LabError, match="needs a real server"):
+    with labsupport.start() as lab, pytest.raises(LabError, match="To get a real server"):
         lab.redis.execute_command(*command.split())
 
 

@@ -29,7 +29,7 @@ from labsupport.race.clients.connection import AsyncConnection, BaseConnection, 
 from labsupport.race.clients.process import SECOND, Process, current
 
 StandIn = Callable[..., Any]  # of the process, the real function, and its arguments
-# These read the clock only to report how long something took.
+# These read the clock only to report how long something took, so for them it stands still.
 TIMEKEEPERS = {"redis.client", "redis.connection", "redis.asyncio.client", "logging"}
 UNTOUCHED = {"_thread", "posix", "nt", "importlib._bootstrap", concurrency.__name__}
 _monotonic_ns = time.monotonic_ns
@@ -38,14 +38,14 @@ _monotonic_ns = time.monotonic_ns
 def _clock(is_date: bool, unit: int, process: Process, real: Any) -> Any:
     reader = sys._getframe(2)
     module = reader.f_globals.get("__name__")
-    if module in TIMEKEEPERS:
-        return real()
     if module == "redis.lock" and reader.f_locals.get("blocking_timeout", 0) is None:
         return 0.0  # It has no deadline to compare this with.
     host = process.host
-    host.reads_the_date |= is_date
-    now = process.clock() + (host.epoch + process.ahead if is_date else host.boot)
-    now += _monotonic_ns() - host.boot if host.ticking else 0
+    now = host.epoch if is_date else host.boot
+    if module not in TIMEKEEPERS:
+        host.reads_the_date |= is_date
+        now += process.clock() + (process.ahead if is_date else 0)
+        now += _monotonic_ns() - host.boot if host.ticking else 0
     return now if unit == 1 else now / unit
 
 
