@@ -34,7 +34,8 @@ def verify(
         # Empty settings, so that those of a project around the folder do not apply.
         (settings := Path(scratch, "pytest.ini")).touch()
         command = [sys.executable, "-m", "pytest", "-q", "-c", str(settings), "--noconftest"]
-        command += ["-p", "no:cacheprovider", "-p", "labsupport.classroom.nbval_plugin"]
+        command += ["--disable-plugin-autoload", "-p", "no:cacheprovider"]
+        command += ["-p", "labsupport.classroom.nbval_plugin", "-p", "nbval", "-p", "xdist"]
         command += ["--nbval", "--nbval-current-env", f"--nbval-cell-timeout={timeout}"]
         command += ["--solutions", f"--rootdir={notebooks[0].parent}"]
         command += ["--starters"] if is_a_course else []
