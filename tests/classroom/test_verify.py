@@ -6,7 +6,9 @@ import nbformat
 import pytest
 
 from labsupport.checking.course import INSTALLED
-from labsupport.classroom.cells import answer_cells
+from labsupport.classroom.cells import answer_cells, notebooks_in, read
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -84,3 +86,47 @@ def test_the_whole_course_passes_on_an_external_server(cli, real_lab, monkeypatc
     assert done.returncode == 0, done.output[-4000:]
     assert server.password not in done.output and server.client(db=9).dbsize() == 0
     assert server.client().get("shop:theirs") == "in another database"
+
+
+# A change to each lesson's code that changes a result, and raises nothing.
+MUTATIONS = {
+    "00": ("if left > 0:", "if left > 1:"),
+    "01": ("maxclients 200", "maxclients 201"),
+    "02": ("SET shop:hold:teapot cy NX EX 100", "SET shop:hold:teapot cy EX 100"),
+    "03": ("0, 2, desc=True", "0, 2, desc=False"),
+    "04": ('"1 sale", crashes=True', '"1 sale", crashes=False'),
+    "05": ('news.subscribe("shop:news")', 'news.subscribe("shop:olds")'),
+    "06": ('"Ana", "Ana", "crash Ana"', '"Ana", "crash Ana"'),
+    "07": ("set(ANA, 1, nx=True, ex=60)))", "set(ANA, 1, ex=60)))"),
+    "08": ('usual(resending("EVALSHA"), ', "usual(r, "),
+    "09": ('r.set(LOCK, "bo", nx=True)}', 'r.set(LOCK, "bo")}'),
+    "10": ("r.bitcount(ANA, 60, 90)}", 'r.bitcount(ANA, 60, 90, "BIT")}'),
+    "11": ('moving_day(fetch_user, lapses="*")', "moving_day(fetch_user)"),
+    "12": ("return tries <= limit", "return tries < limit"),
+    "13": ('{"Ana": score}, gt=True', '{"Ana": score}, lt=True'),
+    "14": ("first + size - 1", "first + size"),
+    "15": ('r.xack(ORDERS, "packers", "2-0")', 'r.xack(ORDERS, "packers", "9-0")'),
+    "16": ('bo = shop.set(LOCK, "Bo", nx=True', 'bo = shop.set(LOCK, "Bo", xx=True'),
+    "17": ("FIRST_DRAFT, STORM)", "FIRST_DRAFT, CALM)"),
+    "18": ("await r.set(MUG, left - 1)", "await r.decr(MUG)"),
+    "19": ("assert sold <= 1, f", "assert sold <= 2, f"),
+    "20": ('restore(backup, "appendonly yes")', 'restore(backup, "appendonly no")'),
+}
+
+
+@pytest.mark.real
+def test_a_changed_result_fails_in_every_lesson(cli, tmp_path):
+    (tmp_path / "course").mkdir()
+    for path in notebooks_in():
+        old, new = MUTATIONS[path.name[:2]]
+        cell = cell_with(lesson := read(path), old)
+        cell.source = cell.source.replace(old, new)
+        nbformat.write(lesson, tmp_path / "course" / path.name)
+    assert cli("verify", "course", "--junit", "junit.xml").returncode == 1
+    first_failures = {}
+    for case in ElementTree.parse(tmp_path / "junit.xml").iter("testcase"):
+        for failure in case.iter("failure"):
+            first_failures.setdefault(case.get("classname")[:2], failure.text)
+    assert first_failures.keys() == MUTATIONS.keys()
+    for lesson, text in first_failures.items():
+        assert "outputs differ" in text or "AssertionError" in text, (lesson, text)
