@@ -54,6 +54,7 @@ def locks(r, key, quantity):
         return take(r, key, quantity)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "answer", [loops, polls, swallows_everything, loops_in_lua, sleeps, blocks, locks]
 )
@@ -155,6 +156,7 @@ def test_an_answer_that_stops_the_server_does_not_spoil_the_next_check(real_lab)
         assert exercise.check(take).status == "passed"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the test waits for CPU time to mount")
 def test_in_a_kernel_a_check_survives_exit_and_can_be_interrupted(backend):
     with kernel() as k:
@@ -261,6 +263,7 @@ with labsupport.start() as lab, cProfile.Profile():
 """
 
 
+@pytest.mark.slow
 def test_a_profiler_or_debugger_outlives_an_answer_that_is_stopped_in_its_sleep(backend):
     command = [sys.executable, "-c", PROFILED]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)

@@ -32,6 +32,7 @@ def defined_by(source, exercise):
     return namespace[exercise.reference.__name__]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("id", IDS)
 def test_the_starter_is_not_attempted_and_the_displayed_solution_passes(lab, id, capsys):
     exercise = lab.exercise(id)
@@ -45,6 +46,7 @@ def test_the_starter_is_not_attempted_and_the_displayed_solution_passes(lab, id,
         assert verdict.status == ("passed" if can_judge(lab, id) else "inconclusive"), verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", all_answers(), ids=str)
 def test_an_answer_gets_its_verdict(lab, answer):
     verdict = lab.exercise(answer.exercise).check(answer.function)

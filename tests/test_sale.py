@@ -42,6 +42,7 @@ REASONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
 def test_without_a_safeguard_the_audit_fails_for_the_right_reason(r, safeguard):
     broken = replay(r, REHEARSAL, without(safeguard), GALE).broken
@@ -49,11 +50,13 @@ def test_without_a_safeguard_the_audit_fails_for_the_right_reason(r, safeguard):
     assert set(broken) <= set(REASONS[safeguard])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
 def test_a_quiet_day_hides_the_lack_of_a_safeguard(r, safeguard):
     assert not replay(r, SALE.first(40), without(safeguard), Trouble(unpaid=0.5)).broken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_courses_checkout_survives_every_kind_of_trouble(r, seed):
     outcome = replay(r, REHEARSAL, Checkout(), GALE, seed)
@@ -126,6 +129,7 @@ WRONG_STAGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("faults", [0, 0.02])
 @pytest.mark.parametrize("name", WRONG_STAGES)
 def test_a_stage_that_wrongs_its_customers_fails_the_audit(r, name, faults):
@@ -223,6 +227,7 @@ def spin_for_one_order(r, order, send_receipt):
     return spin(r) if order.id == "10002" else Checkout().pay(r, order, send_receipt)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("checkout", "trouble", "error", "message"),
     [

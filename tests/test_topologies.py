@@ -38,6 +38,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.real
 def test_nothing_that_the_lesson_launches_outlives_a_killed_kernel(tmp_path):
     notebook = read(INSTALLED / "16_beyond_one_server.ipynb")
@@ -66,6 +67,7 @@ def test_a_replica_has_the_data_and_refuses_writes(real_lab):
         topologies.ask(replica, "SET", "shop:stock:mug", 4)
 
 
+@pytest.mark.slow
 def test_the_map_and_the_solutions_agree_with_a_real_cluster(real_lab):
     nodes = topologies.launch_cluster(real_lab)
     with topologies.cluster_client(nodes) as cluster:

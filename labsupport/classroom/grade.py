@@ -1,25 +1,19 @@
 """Grade one hand-in, in a process and a folder of its own."""
 
-import multiprocessing
-import os
 import re
-import signal
-import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from labsupport.checking.course import ANSWER_TAG, CHECKED, Course
 from labsupport.classroom import rerun
 from labsupport.classroom.cells import digest, names_in
+from labsupport.classroom.forking import PROCESSES, stop
 from labsupport.classroom.handins import HandIn
 from labsupport.classroom.merge import format_1
 from labsupport.classroom.owners import Owner
 from labsupport.classroom.workplace import workplace
 
 MOST_RESTARTS = 10
-PROCESSES: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
 PROCESSES.set_forkserver_preload([rerun.__name__])
 
 
@@ -136,16 +130,7 @@ class Grader:
                     stoppers[label] = "killed the kernel, and was left out"
                 finally:
                     ours.close()
-                    _stop(process)
+                    stop(process)
             if label == "the kernel":
                 return verdicts, errors
         return verdicts, errors | {"the notebook": f"was given up after {MOST_RESTARTS} restarts"}
-
-
-def _stop(process: Any) -> None:
-    if process.pid:
-        if sys.platform != "win32":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.join()

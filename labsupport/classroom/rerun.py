@@ -12,6 +12,7 @@ from traitlets.config import Config
 
 from labsupport.checking.verdict import Verdict
 from labsupport.classroom.borrowing import borrows
+from labsupport.classroom.forking import settle_in
 from labsupport.display.verdict import verdict_card
 from labsupport.lab import running, start
 from labsupport.lab.practice import Practice
@@ -39,13 +40,7 @@ def rerun(
     parent: Connection,
 ) -> None:
     """`names` has the function of each exercise. `parent` is told each step before it is taken."""
-    if sys.platform != "win32":
-        os.setsid()  # so that whatever the cells start can be stopped with them
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(env)
-    for stream in (0, 1, 2):  # no output is trusted, and a loop can print without end
-        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    settle_in(folder, env)
     sys.path.insert(0, "")
     shell = _Shell.instance(config=Config(HistoryManager={"enabled": False}), ipython_dir=folder)
     defined: dict[str, list[Any]] = {id: [] for id in names}

@@ -47,6 +47,8 @@ def verify(
             "LABSUPPORT_PROGRESS_DIR": scratch,
             "LABSUPPORT_COURSE": str(source or folder),
         }
+        if sys.platform == "linux":  # Elsewhere, system libraries may not survive a fork.
+            env["JUPYTER_DEFAULT_PROVISIONER_NAME"] = "labsupport-forking"
         status = subprocess.call(command, env=env, cwd=notebooks[0].parent)
     if backend == "external":
         _tidy_database()  # nbval kills its kernels, so the last one could not

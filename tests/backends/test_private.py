@@ -29,6 +29,7 @@ def test_it_is_private(real_lab):
         redis.Redis.from_url(f"redis://127.0.0.1:{options['port']}").get("shop:a")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["restart", "kill -9", "kill -9, leaving a forked child"])
 def test_servers_survive_an_interrupt_but_not_their_kernel(ending):
     with kernel() as k:
@@ -88,6 +89,7 @@ def test_a_bad_config_is_named_and_leaves_nothing(real_lab):
     assert psutil.Process().children(recursive=True) == before
 
 
+@pytest.mark.slow
 def test_thirty_kernels_at_once_get_thirty_servers():
     with ExitStack() as stack:
         kernels = [stack.enter_context(kernel(ready=False)) for _ in range(30)]

@@ -1,12 +1,18 @@
 import os
 import shutil
+import sys
+from contextlib import suppress
 from xml.etree import ElementTree
 
 import nbformat
+import psutil
 import pytest
+from nbformat.v4 import new_code_cell
 
+from labsupport import wait_until
 from labsupport.checking.course import INSTALLED
 from labsupport.classroom.cells import answer_cells, notebooks_in, read
+from tests.kernels import START
 
 pytestmark = pytest.mark.slow
 
@@ -130,3 +136,29 @@ def test_a_changed_result_fails_in_every_lesson(cli, tmp_path):
     assert first_failures.keys() == MUTATIONS.keys()
     for lesson, text in first_failures.items():
         assert "outputs differ" in text or "AssertionError" in text, (lesson, text)
+
+
+@pytest.mark.real
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are the kernels forked")
+@pytest.mark.parametrize("command", ["verify", "grade"])
+def test_a_killed_run_leaves_no_kernel_and_no_server(command, lesson, tmp_path):
+    ready = tmp_path / "ready"
+    lesson.cells[3:] = [new_code_cell(f"open({str(ready)!r}, 'w')\nwhile True: r.ping()")]
+    lesson.cells.insert(0, new_code_cell(START))
+    lesson.cells.append(new_code_cell("lab.exercise('start.sell').check(print)"))
+    (tmp_path / "in/ana").mkdir(parents=True)
+    nbformat.write(lesson, tmp_path / "in/ana/00_start_here.ipynb")
+    folder = "in" if command == "grade" else "in/ana"
+    run = psutil.Popen([sys.executable, "-m", "labsupport", command, folder], cwd=tmp_path)
+    wait_until(ready.exists, 60)
+    assert any("redis" in child.name() for child in run.children(recursive=True))
+    everything = run.children(recursive=True)
+    for process in [run, *(child for child in run.children() if "pytest" in child.cmdline())]:
+        process.kill()
+
+    def is_gone(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(lambda: all(map(is_gone, everything)), 30)

@@ -223,6 +223,7 @@ async def sell_async_watching(r):
     return await r.transaction(attempt, SEAT, value_from_callable=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seller", "status"),
     [(sell_async, "failed"), (sell_async_locking, "passed"), (sell_async_watching, "passed")],

@@ -82,6 +82,7 @@ def by_redis_py(r):
     r.lock(LOCK, timeout=30).acquire(blocking_timeout=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wait",
     [
@@ -125,6 +126,7 @@ def test_a_writer_that_naps_is_not_taken_for_a_poller(lab):
     assert outcomes(lab, clients, lambda run: run.results["Reader"]) == {None, "10", "20", "30"}
 
 
+@pytest.mark.slow
 def test_an_endless_wait_that_counts_its_tries_names_its_bound_and_a_plain_one_needs_none(lab):
     def book(r):
         tries = 0

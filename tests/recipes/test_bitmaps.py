@@ -40,6 +40,7 @@ def test_it_agrees_with_a_set_of_pairs(lab, decode):
     assert not lab.redis.keys("*scratch*")
 
 
+@pytest.mark.slow
 def test_it_works_on_a_cluster(cluster):
     agrees_with_a_set_of_pairs(cluster)
 

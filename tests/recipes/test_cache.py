@@ -138,6 +138,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("faults", FAULTS)
 @pytest.mark.parametrize("rival", ["reader", "writer"])
 def test_every_order(lab, db, faults, rival, monkeypatch):

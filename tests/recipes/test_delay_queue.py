@@ -128,6 +128,7 @@ def test_a_job_that_kills_its_worker_is_buried_alone(r):
 # Races
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resends", [False, True])
 def test_racing_workers_lose_nothing_and_share_nothing(lab, resends):
     def worker(r):
@@ -161,6 +162,7 @@ def test_racing_workers_lose_nothing_and_share_nothing(lab, resends):
     assert race.check().status == "passed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resends", [False, True])
 def test_schedule_retry_and_cancel_leave_a_whole_job_or_none(lab, resends):
     def producer(r):
@@ -252,6 +254,7 @@ class Model:
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_random_calls_agree_with_a_model(r, seed):
     hour = 3600  # so that the real time that a test takes changes nothing

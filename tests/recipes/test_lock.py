@@ -155,6 +155,7 @@ def test_a_fence_rises_and_is_kept_if_the_clock_goes_back(r):
     assert r.ttl(STATE) > 86_400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("locks", [1, 120])
 def test_a_crowd_of_waiters_leaves_connections_for_the_holder(real_lab, patient, locks):
     def wait_and_look(key):
@@ -194,6 +195,7 @@ def test_a_waiter_keeps_within_a_short_socket_timeout(real_lab):
         fence_of_a_turn(r, wait_ms=600)
 
 
+@pytest.mark.slow
 def test_a_release_and_its_wake_up_may_both_lose_their_replies(real_lab, threads, monkeypatch):
     def lose_the_reply(*args):
         if threading.current_thread() is not holder:
@@ -277,6 +279,7 @@ def test_renewal_notices_a_new_holder(r, naps):
     assert r.ttl(KEY) == -1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "faults",
     [

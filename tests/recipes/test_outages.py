@@ -121,6 +121,7 @@ def test_a_restart_that_loses_everything_is_waited_out(server, kind, caplog):
         assert is_handled(jobs, "after", seen)
 
 
+@pytest.mark.slow
 @each_worker
 def test_a_busy_server_is_waited_out(server, kind, caplog):
     r, seen = server.client(socket_timeout=60), []
@@ -135,6 +136,7 @@ def test_a_busy_server_is_waited_out(server, kind, caplog):
         assert is_handled(jobs, "after", seen)
 
 
+@pytest.mark.slow
 @each_worker
 def test_resharding_and_a_cluster_restart_are_waited_out(real_lab, kind, caplog):
     nodes, seen = launch_cluster(real_lab), []
