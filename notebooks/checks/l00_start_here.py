@@ -48,7 +48,8 @@ def sell(r: Redis, key: str) -> bool:
 def each_mug_is_sold_once(r: Redis, sell: Answer) -> None:
     r.set(key := f"{MUG}:red", 2)
     for buyer in range(1, 5):
-        expect_yes(sell(r, key), buyer <= 2, f"the answer to number {buyer} of 4 buyers of 2 mugs")
+        what = f"the shop began with 2 mugs, so the answer to buyer {buyer}"
+        expect_yes(sell(r, key), buyer <= 2, what)
 
 
 def buyers_at_once(sell: Answer) -> Races:
@@ -95,14 +96,14 @@ def three_returns(put_back: Answer) -> Races:
     returned = {"Ana": 1, "Bo": 2, "Cy": 4}
 
     def no_return_is_lost(run: Run) -> None:
-        expect(number(run.r, MUG), 12, "the stock, after 1, 2 and 4 came back to 5,")
+        expect(number(run.r, MUG), 12, "after adding 1, 2 and 4 to a stock of 5, the stock")
 
     def each_is_told_the_stock_that_it_made(run: Run) -> None:
         # Each addition starts from the stock that the one before it left.
         starts = {told - returned[name] for name, told in run.results.items()}
         assert starts | {12} == {5, *run.results.values()} and len(starts) == 3, (
-            f"1, 2 and 4 came back to 5, and the callers were told {run.results}: "
-            "one of them saw a later return too"
+            f"the callers added 1, 2 and 4 to a stock of 5, and got {run.results}: "
+            "one of these includes a later caller's addition"
         )
 
     clients = calls(put_back, **{name: (MUG, quantity) for name, quantity in returned.items()})

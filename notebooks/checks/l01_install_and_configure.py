@@ -397,7 +397,7 @@ LESSON = Lesson(
         Question(
             "config.restart",
             "The file says 100. We send `CONFIG SET maxclients 300`, and later the server is "
-            "shut down in good order and started again. What is the limit?",
+            "shut down normally and started again. What is the limit?",
             ["100", "300"],
             "100",
             "CONFIG SET changes only the running process. The new process reads the file.",

@@ -152,7 +152,7 @@ def only_that_user_s_keys_go(r: Redis, forget: Answer) -> None:
     deleted = forget(r, 4)
     for key in others:
         assert r.exists(key), f"forgetting user 4 deleted {key}"
-    expect(r.keys("shop:user:4:*"), [], "the list of user 4's keys")
+    expect(r.keys("shop:user:4:*"), [], "after the call, the list of user 4's keys")
     expect(deleted, 3, "the result for a user with 3 keys")
     expect(forget(r, 4), 0, "the result for a user with no keys")
 

@@ -339,8 +339,9 @@ def a_repeat_is_told_yes_and_takes_nothing(r: Redis, reserve_once: Answer) -> No
 
 def a_refused_order_can_try_again(r: Redis, reserve_once: Answer) -> None:
     r.mset({MUG: 10, TEA: 9})
-    for cart in ({MUG: 1, UNKNOWN: 1}, {MUG: 1, TEA: 10}, {MUG: 1, TEA: 10}):
-        expect_yes(reserve_once(r, ORDER, dict(cart)), False, "the answer to a short cart")
+    for tries, cart in enumerate(({MUG: 1, UNKNOWN: 1}, {MUG: 1, TEA: 10}, {MUG: 1, TEA: 10})):
+        again = ", from an order that was refused before," if tries else ""
+        expect_yes(reserve_once(r, ORDER, dict(cart)), False, f"the answer to a short cart{again}")
         _expect_stock(r, {MUG: 10, TEA: 9}, "after a short cart")
     r.incr(TEA)
     expect_yes(reserve_once(r, ORDER, {MUG: 1, TEA: 10}), True, "the answer after a delivery")

@@ -112,6 +112,11 @@ def _expect_ranks(r: Redis, rank: Answer, scores: Mapping[str, float], *members:
     for member in members or scores:
         got, wanted = rank(r, BOARD, member), _true_rank(scores, member)
         asked = f"{member}, who has {scores[member]} and is behind {wanted - 1} of {len(scores)},"
+        if got is None and scores[member] == 0:
+            raise AssertionError(
+                f"{member} is on the board with a score of 0, but the answer is None. "
+                "Python counts 0 as false, so test the score with `is None`"
+            )
         expect(got, wanted, f"the answer for {asked}")
         assert type(got) is int, f"it returned {brief(got)}, which is not an int"
     expect(_board(r), scores, "the board, which was only to be read,")

@@ -170,7 +170,8 @@ def abandoned_jobs_come_first_whoever_had_them(r: Redis, work: Answer) -> None:
     _open(r, 3, idle_minutes=[2, 2])
     for name, done in {"Ed": ["1-0"], "Ana": ["1-0", "2-0"], "Bo": ["1-0", "2-0", "3-0"]}.items():
         expect_yes(_pack_one(r, work, name), True, "the answer while jobs are waiting")
-        expect(_packed(r), done, f"Ed abandoned 1-0 and 2-0. After {name}'s call, the jobs handled")
+        what = f"Ed abandoned 1-0 and 2-0. After {name}'s call, the list of jobs handled"
+        expect(_packed(r), done, what)
     expect(list(_pending(r)), [], "the pending list, once every job is done,")
 
 

@@ -50,7 +50,7 @@ def each_policy_has_its_victims(r: Redis, at_risk: Answer) -> None:
     for policy, keys in victims.items():
         found = at_risk(r, policy)
         assert isinstance(found, set), f"for {policy} it returned {brief(found)}, not a set"
-        expect(sorted(found), sorted(keys), f"the keys at risk in {policy}")
+        expect(sorted(found), sorted(keys), f"the set of keys at risk under {policy}")
 
 
 def it_changes_nothing(r: Redis, at_risk: Answer) -> None:
@@ -150,7 +150,7 @@ def an_order_takes_stock_once(r: Redis, take_once: Answer) -> None:
 def a_refusal_leaves_no_trace(r: Redis, take_once: Answer) -> None:
     expect_yes(take_once(r, MUG, "A1", 2), False, "the answer for a missing key")
     traces = [key for key in r.scan_iter() if key == MUG or "A1" in key]
-    expect(traces, [], "the keys of the stock and the order, after a refusal,")
+    expect(traces, [], "the list of keys for the stock and the order, after a refusal,")
     r.set(MUG, 5)
     expect_yes(take_once(r, MUG, "A1", 2), True, "the answer to the same order after a delivery")
     expect(r.get(MUG), "3", "the stock after a refused order came back for 2 of 5")

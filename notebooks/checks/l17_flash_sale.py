@@ -49,8 +49,10 @@ def one_order_waits(r: Redis) -> None:
 
 
 def expect_shelf(r: Redis, mugs: tuple[int, int, int], uses: int, when: str) -> None:
-    expect(tuple(Stock(r).levels()["mug"]), mugs, f"mugs (available, held, sold), {when},")
-    expect(int(r.hget(WALLET, COUPON) or 0), uses, f"the uses left on the coupon, {when},")
+    level = tuple(Stock(r).levels()["mug"])
+    expect(level, mugs, f"the mug count (available, held, sold), {when},")
+    left = int(r.hget(WALLET, COUPON) or 0)
+    expect(left, uses, f"the number of uses left on the coupon, {when},")
 
 
 def expect_timer(r: Redis, when: str) -> None:
@@ -219,6 +221,8 @@ def placers(place: Answer) -> Races:
     timed, held = whatever_is_held_has_a_timer, the_order_ends_up_held_once
     yield with_faults(clicks["Click 1"], open_shop, held, timed)
     yield race("a double click", clicks, open_shop, [timed, held])
+    three = clicks | calls(place, Bo=(Order("2", "bo", [("teapot", 1)]), NOON))
+    yield race("a double click, and another order", three, open_shop, [timed, held])
     clicks = clicks | {"Click 2": deliver_and_click}
     yield race("a double click, as a delivery arrives", clicks, rules=[timed])
 
@@ -240,7 +244,7 @@ def expect_sales(r: Redis, orders: int, when: str) -> None:
     board = {"mug": 3 * orders, "teapot": orders} if orders else {}
     scores: Any = r.zrange(BOARD, 0, -1, withscores=True)
     expect({sku: int(units) for sku, units in scores if units}, board, f"the board, {when},")
-    expect(Stock(r).levels()["mug"].sold, 3 * orders, f"the mugs sold, {when},")
+    expect(Stock(r).levels()["mug"].sold, 3 * orders, f"the number of mugs sold, {when},")
     assert (sent := r.llen(OUTBOX)) <= orders, f"{sent} receipts went out, for {orders} paid"
 
 

@@ -3,10 +3,13 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
+from unittest.mock import patch
 
 import redis
 from redis.asyncio import Redis
+from redis.client import Pipeline
 
 from labsupport.checking import (
     Answer,
@@ -33,6 +36,31 @@ from labsupport.checking import (
 VISITS = "shop:visits:ana"
 LOCK = "shop:lock:mug"
 ORDER = "shop:order:7"
+
+
+def never_blocks(*args: Any) -> Callable[[redis.Redis, Answer], None]:
+    """A check serves a plain client as it serves `r`, so no other scenario tells them apart."""
+
+    def the_event_loop_is_never_blocked(r: redis.Redis, answer: Answer) -> None:
+        def spy_on(kind: type, method: str) -> Any:
+            def spy(*args: Any, **named: Any) -> Any:
+                with suppress(RuntimeError):  # no loop runs here, as under `to_thread`
+                    blocked.append(asyncio.get_running_loop())
+                return real(*args, **named)
+
+            real = getattr(kind, method)
+            return patch.object(kind, method, spy)
+
+        blocked: list[asyncio.AbstractEventLoop] = []
+        r.set(ORDER, "paid")  # so that a wait for it ends
+        with spy_on(redis.Redis, "execute_command"), spy_on(Pipeline, "execute"):
+            answer(r, *args)
+        assert not blocked, (
+            "it used a plain client, such as `lab.redis`, and every other task had to wait. "
+            "Use the `r` that your function is given, with `await`"
+        )
+
+    return the_event_loop_is_never_blocked
 
 
 # async.admit
@@ -258,6 +286,7 @@ LESSON = Lesson(
                 each_window_admits_its_limit,
                 later_calls_do_not_extend_the_window,
                 visitors,
+                never_blocks(VISITS, 2, 60),
             ],
         ),
         Exercise(
@@ -280,6 +309,7 @@ LESSON = Lesson(
                 cancelled_request,
                 rivals,
                 each_call_has_its_own_token,
+                never_blocks(LOCK, 60_000, lambda: asyncio.sleep(0)),
             ],
         ),
         Exercise(
@@ -293,7 +323,11 @@ LESSON = Lesson(
             ],
             why="A pipeline borrows one connection and makes one round trip, however long the "
             "list is. The rest of the pool stays free for other requests.",
-            scenarios=[each_product_s_stock_is_in_its_place, a_long_list_takes_one_round_trip],
+            scenarios=[
+                each_product_s_stock_is_in_its_place,
+                a_long_list_takes_one_round_trip,
+                never_blocks(["shop:product:mug"]),
+            ],
         ),
         Exercise(
             "async.paid",
@@ -309,7 +343,7 @@ LESSON = Lesson(
             why="The first look comes after the confirmation. So a payment is either early enough "
             "to be seen, or late enough to be heard. `async with` closes the subscription after "
             "a return and after a cancellation.",
-            scenarios=[payments, long_wait],
+            scenarios=[payments, long_wait, never_blocks(ORDER)],
         ),
     ],
     questions=[

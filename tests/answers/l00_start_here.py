@@ -65,7 +65,7 @@ def adds_in_python(r, key, quantity):
     return total
 
 
-@wrong("start.put_back", "saw a later return", rule="each is told the stock that it made")
+@wrong("start.put_back", "a later caller's addition", rule="each is told the stock that it made")
 def reads_the_sum_afterwards(r, key, quantity):
     r.incrby(key, quantity)
     return int(r.get(key))
@@ -186,6 +186,6 @@ def adds_watching_once_above_the_loop(r, key, quantity):
                 continue
 
 
-@wrong("start.sell", "number 1 of 4 buyers", rule="each mug is sold once")
+@wrong("start.sell", "answer to buyer 1", rule="each mug is sold once")
 def ignores_the_key(r, key):
     return r.decr("shop:stock:mug") >= 0

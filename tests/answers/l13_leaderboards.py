@@ -168,7 +168,7 @@ def position(r, key, member):
     return None if at is None else at + 1
 
 
-@wrong("leaderboard.rank", "but is None", rule="any float is a score")
+@wrong("leaderboard.rank", "Python counts 0 as false", rule="any float is a score")
 def zero_is_a_stranger(r, key, member):
     return two_commands(r, key, member) if r.zscore(key, member) else None
 

@@ -175,6 +175,20 @@ def place_looking_for_its_timer(r, order, now):
     return checkout.take_goods_and_coupon(r, order)
 
 
+@wrong("sale.place", "but is 'short'", rule="the order ends up held once")
+def says_short_after_two_tries(r, order, now):
+    for _ in range(2):
+        with r.pipeline() as pipe, suppress(redis.WatchError):
+            pipe.watch(TIMERS)
+            if pipe.zscore(TIMERS, order.id) is None:
+                pipe.multi()
+                pipe.zadd(TIMERS, {order.id: now + HOLD}).execute()
+            break
+    else:
+        return "short"
+    return checkout.take_goods_and_coupon(r, order)
+
+
 @right("sale.pay")
 def pay_and_mail_before_counting(r, order, send_receipt):
     if not Stock(r).confirm(order.id):

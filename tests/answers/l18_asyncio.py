@@ -4,6 +4,7 @@ import time
 import uuid
 from contextlib import asynccontextmanager, suppress
 
+import fakeredis
 import redis
 
 from tests.answers import right, wrong
@@ -368,3 +369,48 @@ async def closes_only_when_paid(r, key):
     while await r.get(key) != "paid":
         await news.get_message(timeout=None)
     await news.aclose()
+
+
+PLAIN = fakeredis.FakeRedis(decode_responses=True)  # as `lab.redis` is in the notebook
+
+
+def blocks(exercise):
+    return wrong(exercise, "a plain client", rule="the event loop is never blocked")
+
+
+@blocks("async.admit")
+async def counts_with_the_plain_client(r, key, limit, seconds):
+    return PLAIN.pipeline().incr(key).expire(key, seconds, nx=True).execute()[0] <= limit
+
+
+@right("async.admit")
+async def the_plain_client_on_another_thread(r, key, limit, seconds):
+    return await asyncio.to_thread(PLAIN.eval, COUNT, 1, key, seconds) <= limit
+
+
+@blocks("async.locked")
+async def releases_with_the_plain_client(r, key, lease_ms, work):
+    if not (token := await acquire(r, key, lease_ms)):
+        return False
+    try:
+        await work()
+        return True
+    finally:
+        PLAIN.eval(RELEASE, 1, key, token)
+
+
+@blocks("async.levels")
+async def reads_with_the_plain_client(r, keys):
+    pipe = PLAIN.pipeline(transaction=False)
+    for key in keys:
+        pipe.hget(key, "stock")
+    return [int(stock or 0) for stock in pipe.execute()]
+
+
+@blocks("async.paid")
+async def looks_with_the_plain_client(r, key):
+    async with r.pubsub() as news:
+        await news.subscribe(key)
+        async for _ in news.listen():
+            if PLAIN.get(key) == "paid":
+                return
