@@ -52,3 +52,14 @@ def test_imports_run_one_way():
 @pytest.mark.parametrize("path", sorted(PACKAGE.glob("recipes/*.py")), ids=lambda path: path.stem)
 def test_a_recipe_needs_only_redis_py(path):
     assert {name[0] for name in imported_by(path)} <= {"redis", *sys.stdlib_module_names}
+
+
+def test_the_recipes_copies_of_send_once_agree():
+    """Each has its own, so that it can be copied alone. The stream worker's gives bytes."""
+    copies = [
+        ast.dump(node)
+        for path in PACKAGE.glob("recipes/*.py")
+        for node in ast.parse(path.read_text(encoding="utf-8")).body
+        if getattr(node, "name", "") == "_send_once" and path.stem != "stream_worker"
+    ]
+    assert len(copies) > 1 and len(set(copies)) == 1
