@@ -18,6 +18,7 @@ TONES = {
 }
 WIDGET = "application/vnd.jupyter.widget-view+json"
 MONO = "font-family:var(--jp-code-font-family, monospace);white-space:pre-wrap;"
+PRE = f"{MONO}word-break:normal;overflow-wrap:anywhere;margin:6px 0;line-height:1.4;"
 CELL = (
     "text-align:left;vertical-align:top;padding:3px 12px;line-height:1.45;max-width:none;"
     "overflow-wrap:break-word;border-bottom:1px solid rgba(128,128,128,.3);"
@@ -56,7 +57,7 @@ def sentence(text: str, lead: str = "") -> Card:
 
 
 def verbatim(text: str) -> Card:
-    html = f'<pre style="{MONO}margin:6px 0;line-height:1.4">{escape(text)}</pre>'
+    html = f'<pre style="{PRE}">{escape(text)}</pre>'
     return Card(text, html) if text else NOTHING
 
 
@@ -86,8 +87,8 @@ def grid(rows: Sequence[Sequence[str]], mono: bool = False) -> Card:
 
 
 def _cell(text: str, tag: str) -> str:
-    """A key's name in a heading may wrap, so that its column stays narrow. A stream id may not."""
-    html = escape(text, quote=False)
+    """To keep columns narrow, bytes and a heading's key name may wrap. A stream id may not."""
+    html = escape(text, quote=False).replace(r"\x", r"<wbr>\x")
     if tag == "th":
         return html.replace(":", ":<wbr>")
     return re.sub(r"\b\d+-\d+\b", r'<span style="white-space:nowrap">\g<0></span>', html)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from labsupport.checking.progress import Attempt
 from labsupport.checking.verdict import Verdict
-from labsupport.display.card import MONO, NOTHING, Card, boxed, sentence, verbatim
+from labsupport.display.card import NOTHING, PRE, Card, boxed, sentence, verbatim
 from labsupport.display.timeline import timeline
 from labsupport.race.model import Race, Run
 
@@ -75,11 +75,7 @@ def code_card(source: str) -> Card:
     from pygments.lexers import PythonLexer
 
     # JupyterLab colours these classes to suit its theme.
-    html = highlight(
-        source,
-        PythonLexer(),
-        HtmlFormatter(prestyles=f"{MONO}margin:6px 0;line-height:1.4;font-size:13px"),
-    )
+    html = highlight(source, PythonLexer(), HtmlFormatter(prestyles=f"{PRE}font-size:13px"))
     return Card(source, html)
 
 
