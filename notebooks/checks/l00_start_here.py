@@ -48,7 +48,7 @@ def sell(r: Redis, key: str) -> bool:
 def each_mug_is_sold_once(r: Redis, sell: Answer) -> None:
     r.set(key := f"{MUG}:red", 2)
     for buyer in range(1, 5):
-        what = f"the shop began with 2 mugs, so the answer to buyer {buyer}"
+        what = f"the answer to buyer {buyer}, in a shop that began with 2 mugs,"
         expect_yes(sell(r, key), buyer <= 2, what)
 
 

@@ -178,8 +178,8 @@ def _play(
         before = f"{len(passed)} allowed before it, the latest at {passed[-5:]}"
         assert yes(got) == wanted, (
             f"the call at {now} ms was {'allowed' if got else 'refused'}, but should be "
-            f"{'allowed' if wanted else 'refused'}. The limit is {limit} per {window} ms, "
-            f"with {before if passed else 'none allowed before it'}"
+            f"{'allowed' if wanted else 'refused'}, with a limit of {limit} per {window} ms "
+            f"and {before if passed else 'none allowed before it'}"
         )
         if got:
             passed.append(now)

@@ -42,7 +42,7 @@ def get_then_set(r, key):
     return left > 0
 
 
-@wrong("start.sell", "4 buyers", rule="each mug is sold once")
+@wrong("start.sell", "answer to buyer 2", rule="each mug is sold once")
 def keeps_the_last_mug(r, key):
     return r.decr(key) > 0
 

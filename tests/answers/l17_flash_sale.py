@@ -27,7 +27,7 @@ wrong("sale.pay", "2 receipts", rule="each order is counted once and gets one re
     shortcuts.pay_and_mail_each_time
 )
 wrong("sale.sweep", "was not cancelled", rule="no order is lost")(shortcuts.sweep_without_a_lease)
-wrong("sale.cancel", "mugs", rule="it all goes back once")(shortcuts.cancel_step_by_step)
+wrong("sale.cancel", "the mug count", rule="it all goes back once")(shortcuts.cancel_step_by_step)
 wrong("sale.cancel", "cancelling twice", rule="goods and coupon go back once")(
     shortcuts.cancel_and_credit_each_time
 )

@@ -197,7 +197,11 @@ def test_it_listens_on_if_config_is_forbidden_later(server, caplog):
 @pytest.mark.parametrize("protocol", [2, 3])
 @pytest.mark.parametrize("decode", [True, False])
 def test_a_binary_key_name_is_escaped(server, decode, protocol):
-    r = server.client(decode_responses=decode, protocol=protocol, health_check_interval=0.001)
+    r = server.client(decode_responses=decode, protocol=protocol)
+    # Set after connecting: redis-py misreads its handshake if a health check falls inside it.
+    for connection in [r.connection_pool.get_connection() for _ in range(2)]:
+        connection.health_check_interval = 0.001
+        r.connection_pool.release(connection)
     listener, next_event = hearing(r, keys=b"shop:*")
     with listener:
         wait_until(lambda: r.info("commandstats")["cmdstat_ping"]["calls"] > 20)
