@@ -17,6 +17,11 @@ def pytest_configure(config):
         os.environ.pop(name, None)
 
 
+def pytest_itemcollected(item):
+    if "cluster_nodes" in getattr(item, "fixturenames", ()):  # a Cluster takes seconds to form
+        item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real") and not BINARY.path:
         pytest.skip(f"needs a real server, but {BINARY.note}")

@@ -220,6 +220,7 @@ def test_a_dead_holder_is_outwaited(r):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_killed_waiter_loses_its_place(real_lab, threads):
     server = real_lab.launch()
     r = server.client()

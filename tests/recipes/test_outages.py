@@ -82,6 +82,7 @@ def fill(r):
 
 
 @each_worker
+@pytest.mark.slow
 def test_a_full_server_is_drained(server, kind):
     def handle(name):
         seen.append(name)
@@ -111,6 +112,7 @@ def test_a_full_server_lets_what_has_begun_finish(server):
 
 
 @each_worker
+@pytest.mark.slow
 def test_a_restart_that_loses_everything_is_waited_out(server, kind, caplog):
     seen = []
     with running(jobs := kind(server.client(), seen.append)):

@@ -89,6 +89,7 @@ def test_a_handler_that_would_not_run_is_refused_and_nothing_is_lost(r, never_ru
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_wait_may_be_longer_than_the_socket_timeout(real_lab):
     with redis.Redis(**real_lab.launch().options, socket_timeout=1) as r:
         connection = r.client_id()
