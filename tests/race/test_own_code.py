@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -346,3 +347,17 @@ def test_a_clients_tasks_can_use_up_its_pool(lab, port, size, status):
 
     verdict = lab.race({"Ana": counts}, rules=[lambda run: run.r.get("shop:count") == "3"]).judge()
     assert verdict.status == status and (verdict or "MaxConnectionsError" in verdict.message)
+
+
+def test_a_first_import_adds_no_step_to_a_played_order(lab, tmp_path, monkeypatch):
+    (tmp_path / "late_arrival.py").write_text("AMOUNT = 2")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "late_arrival", raising=False)
+
+    def add(r):
+        import late_arrival
+
+        return r.incrby("shop:count", late_arrival.AMOUNT)
+
+    run = lab.race({"Ana": add}).play(quiet=True)
+    assert run.results == {"Ana": 2} and len(run.steps) == 1

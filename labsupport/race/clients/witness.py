@@ -17,6 +17,7 @@ HARMLESS_CALLS = {"getpid", "fspath", "gethostname", "uname", "cpu_count", "sche
 NEW_PROCESS = {"fork", "fork_exec", "posix_spawn", "posix_spawnp", "system", "CreateProcess"}
 REAL_CLOCK = {"now", "utcnow", "today", "time", "time_ns", "monotonic", "perf_counter", "sleep"}
 QUIET = ("logging", "asyncio", "selectors", "socket")  # what a loop or a log line costs
+IMPORTING = "importlib._bootstrap"  # finding a module is quiet too, but running it is watched
 
 
 class Witness:
@@ -31,6 +32,7 @@ class Witness:
         if module is None:
             module = frame.f_globals.get("__name__") or "your code"
             quiet = origin(module) == "plumbing" or module.partition(".")[0] in QUIET
+            quiet = quiet or module.startswith(IMPORTING)
             module = self.ran[frame.f_code] = "" if quiet else module
         if module and event == "c_call":
             self._note(_module_of(function).lstrip("_"), function.__name__)
