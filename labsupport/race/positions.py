@@ -193,9 +193,8 @@ class Positions:
         process, given = self.live[client], iter(answers)
         process.serve = lambda: next(given, None)
         process.profiler = self.study.witness if watched else None
-        collects = watched and gc.isenabled()
-        if collects:  # A destructor of something else would be put down to this client.
-            gc.disable()
+        collects = gc.isenabled()
+        gc.disable()  # A destructor of something else would be put down to this client.
         try:
             process.run()
         finally:

@@ -1,5 +1,6 @@
 """Retries, sleeps, leases, blocking commands and the clock."""
 
+import gc
 import random
 import select
 import time
@@ -141,6 +142,21 @@ def test_an_endless_wait_that_counts_its_tries_names_its_bound_and_a_plain_one_n
     assert verdict and "1,000 tries" in verdict.detail
     verdict = last_seat(lab, sell_locking, 3, crashes=True)
     assert verdict and "tries" not in verdict.detail and "a crash" in verdict.message
+
+
+def test_what_the_garbage_collector_runs_is_not_put_down_to_a_client(lab):
+    def time_the_collection(phase, info):  # as a profiler does
+        time.perf_counter()
+
+    undisturbed, thresholds = last_seat(lab, sell_locking, crashes=True), gc.get_threshold()
+    gc.callbacks.append(time_the_collection)
+    gc.set_threshold(10)
+    try:
+        verdict = last_seat(lab, sell_locking, crashes=True)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(time_the_collection)
+    assert verdict and (verdict.orders, verdict.detail) == (undisturbed.orders, undisturbed.detail)
 
 
 @pytest.mark.parametrize(("lease_ms", "status"), [(100, "failed"), (501, "passed")])
