@@ -42,3 +42,13 @@ def test_a_ttl_of_0_deletes_at_once(python):
 def test_the_lessons_and_checks_that_count_in_milliseconds_pass(python):
     lessons = ["notebooks/12_rate_limits.ipynb", "notebooks/14_sessions_and_timelines.ipynb"]
     python("-m", "pytest", "-q", "--nbval", "--nbval-current-env", "--solutions", *lessons)
+
+
+def test_a_ttl_is_timed_by_the_servers_clock_however_fast_that_ticks(python):
+    script = """if True:
+        import itertools, labsupport, time
+        practice = labsupport.start().exercise("limit.sliding")
+        ticks = itertools.count(int(time.time() * 1000), 16)
+        time.time = lambda: next(ticks) / 1000  # fakeredis reads this, and the lab does not
+        print(practice.judge(practice.reference).status)"""
+    assert python("-c", script).split()[-1] == "passed"

@@ -23,7 +23,7 @@ from labsupport.checking.rivals import (
 )
 from labsupport.race import Race, Run, lapse, pause, round_trips
 from labsupport.race.blame import brief
-from labsupport.race.story import own_server
+from labsupport.race.story import own_server, server_time
 
 __all__ = [
     "Answer",
@@ -48,6 +48,7 @@ __all__ = [
     "own_server",
     "pause",
     "round_trips",
+    "server_time",
     "ttl_ms",
     "under_pressure",
     "winners",

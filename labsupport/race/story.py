@@ -128,6 +128,12 @@ def elapsed() -> float:
     return time.monotonic() - current.process.host.boot / SECOND
 
 
+def server_time(r: redis.Redis) -> float:
+    """Seconds on the clock by which a story's keys expire: the server's, plus the time slept."""
+    now: Any = r.time()
+    return float(now[0] + now[1] / 1e6 + _teller().process.now / SECOND)
+
+
 @contextmanager
 def own_server(config: str = "") -> Iterator[Server]:
     """A real server, started from this `redis.conf` text. In the block, connections are real."""

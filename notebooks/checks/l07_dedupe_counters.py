@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -24,6 +23,7 @@ from labsupport.checking import (
     lapse,
     never_lacks_a_ttl,
     round_trips,
+    server_time,
     ttl_ms,
     under_pressure,
     winners,
@@ -56,12 +56,12 @@ def later_calls_do_not_extend_the_window(r: Redis, answer: Answer) -> None:
 
 
 def a_window_lasts_exactly_its_ttl(r: Redis, answer: Answer) -> None:
-    began = time.monotonic()
+    began = server_time(r)
     answer(r, KEY, 1)
     assert -1 != ttl_ms(r, KEY) <= 1000, f"{KEY} should expire within 1 s, but it lasts longer"
     r.pexpire(KEY, 450)  # which TTL rounds to 0
     is_new = answer(r, KEY, 60) == 1 or ttl_ms(r, KEY) > 450
-    if time.monotonic() - began < 0.4:  # on a busy machine, the window may really have ended
+    if server_time(r) - began < 0.4:  # on a busy machine, the window may really have ended
         assert not is_new, "with 450 ms of the window left, a call began a new one"
 
 

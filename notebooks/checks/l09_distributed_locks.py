@@ -1,7 +1,6 @@
 """Lesson 09: distributed locks."""
 
 import secrets
-import time
 from typing import Any
 
 from redis import Redis
@@ -24,6 +23,7 @@ from labsupport.checking import (
     lapse,
     never_lacks_a_ttl,
     round_trips,
+    server_time,
     ttl_ms,
     under_pressure,
     winners,
@@ -121,10 +121,10 @@ def a_loser_gets_none_at_once_and_changes_nothing(r: Redis, acquire: Answer) -> 
 
 
 def a_lock_is_held_until_its_lease_ends(r: Redis, acquire: Answer) -> None:
-    began = time.monotonic()
+    began = server_time(r)
     r.set(LOCK, "bo", px=90)
     if acquire(r, LOCK, MINUTE):  # On a busy machine, the lease may really have ended.
-        assert time.monotonic() - began > 0.08, "Bo's lock was taken just before it expired"
+        assert server_time(r) - began > 0.08, "Bo's lock was taken just before it expired"
     r.set(LOCK, "bo")
     assert not acquire(r, LOCK, MINUTE), "Bo held the lock with no lease, and it was taken from him"
 
@@ -239,11 +239,11 @@ def only_the_holder_renews(r: Redis, renew: Answer) -> None:
 def the_new_lease_runs_from_now(r: Redis, renew: Answer) -> None:
     _ana_holds(r)
     for lease_ms in (MINUTE, 30_900):
-        began = time.monotonic()
+        began = server_time(r)
         expect_yes(renew(r, LOCK, "ana", lease_ms), True, "the answer to the holder")
         expect(r.get(LOCK), "ana", "the token, after a renewal,")
         expect_ttl(r, LOCK, lease_ms / 1000, at_least=0)
-        given = ttl_ms(r, LOCK) + (time.monotonic() - began) * 1000
+        given = ttl_ms(r, LOCK) + (server_time(r) - began) * 1000
         assert given > lease_ms - 500, f"a lease of {lease_ms} ms was cut short to {given:.0f} ms"
     renew(r, LOCK, "ana", 1)  # It may expire before the call returns, so any result will do.
 

@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import accumulate, count, product
-from time import monotonic
 from typing import Any
 
 from redis import Redis
@@ -24,6 +23,7 @@ from labsupport.checking import (
     expect_yes,
     never_lacks_a_ttl,
     round_trips,
+    server_time,
     ttl_ms,
     under_pressure,
     winners,
@@ -46,7 +46,7 @@ def _expect_life(r: Redis, began: float, needed_ms: int, why: str) -> None:
     """`KEY` was given `needed_ms` or more, at some moment since `began`."""
     assert (left := ttl_ms(r, KEY)) != -1, f"{KEY} has no TTL, so it will stay for ever"
     fate = "is missing" if left == -2 else f"expires in {duration(left)}"
-    given = max(left, 0) + (monotonic() - began) * 1000
+    given = max(left, 0) + (server_time(r) - began) * 1000
     assert given + 5 >= needed_ms, f"{KEY} {fate}, but {why} for {duration(needed_ms)}"
 
 
@@ -98,7 +98,7 @@ def each_window_allows_the_limit(r: Redis, wait_ms: Answer) -> None:
 
 
 def the_first_call_starts_the_window(r: Redis, wait_ms: Answer) -> None:
-    began = monotonic()
+    began = server_time(r)
     wait_ms(r, KEY, 2, ODD_WINDOW)
     expect_ttl(r, KEY, ODD_WINDOW / 1000)
     _expect_life(r, began, ODD_WINDOW, "the window lasts")
@@ -253,7 +253,7 @@ def the_key_has_a_ttl_that_outlives_its_calls(r: Redis, allow: Answer) -> None:
     for window in (ODD_WINDOW, 30 * DAY):
         r.delete(KEY)
         for now, calls in [(0, 1), (40_000, 2)]:  # the last of the three is refused
-            began = monotonic()
+            began = server_time(r)
             for _ in range(calls):
                 allow(r, KEY, now, 2, window)
                 _expect_life(r, began, window, f"the call at {now} ms must be remembered")
@@ -349,12 +349,12 @@ def parts_of_a_token_are_counted_exactly(r: Redis, spend: Answer) -> None:
 
 def the_key_has_a_ttl_that_lasts_until_the_bucket_is_full(r: Redis, spend: Answer) -> None:
     for now, calls, needed in [(0, 2, ODD_WINDOW), (40_000, 1, 51_350)]:
-        began = monotonic()
+        began = server_time(r)
         for _ in range(calls):
             spend(r, KEY, now, 2, ODD_WINDOW)
         _expect_life(r, began, needed, "the bucket will not be full")
         r.pexpire(KEY, ODD_WINDOW - 40_000)
-    began = monotonic()
+    began = server_time(r)
     _play(r, spend, 1, [(0, True), (0, False)], 30 * DAY)
     _expect_life(r, began, 30 * DAY, "the bucket will not be full")
 
